@@ -1,0 +1,65 @@
+"""The transformers configurations of the DYAD paper's models and of small models like them.
+
+All are built from their sizes, so none needs the network.
+"""
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from transformers import GPTNeoXConfig, OPTConfig, PreTrainedConfig
+
+
+@dataclass(frozen=True)
+class Architecture:
+    """A decoder whose feed-forward blocks are four times as wide as its residual stream."""
+
+    family: Literal["opt", "pythia"]
+    layers: int
+    width: int
+    heads: int
+    vocabulary: int
+    positions: int = 2048
+    dropout: float = 0.0
+    # OPT-350m alone has embeddings narrower than the model, and normalises after each block.
+    embedding_width: int | None = None
+    norm_first: bool = True
+
+    def config(self) -> PreTrainedConfig:
+        shared: dict[str, Any] = {
+            "vocab_size": self.vocabulary,
+            "hidden_size": self.width,
+            "num_hidden_layers": self.layers,
+            "num_attention_heads": self.heads,
+            "max_position_embeddings": self.positions,
+        }
+        if self.family == "opt":
+            return OPTConfig(
+                ffn_dim=4 * self.width,
+                word_embed_proj_dim=self.embedding_width or self.width,
+                do_layer_norm_before=self.norm_first,
+                dropout=self.dropout,
+                **shared,
+            )
+        return GPTNeoXConfig(
+            intermediate_size=4 * self.width,
+            hidden_dropout=self.dropout,
+            bos_token_id=0,
+            eos_token_id=0,
+            **shared,
+        )
+
+
+PAPER_ARCHITECTURES = {
+    "opt-125m": Architecture("opt", 12, 768, 12, 50272, dropout=0.1),
+    "opt-350m": Architecture(
+        "opt", 24, 1024, 16, 50272, dropout=0.1, embedding_width=512, norm_first=False
+    ),
+    "pythia-160m": Architecture("pythia", 12, 768, 12, 50304),
+}
+
+
+def paper_config(name: str) -> PreTrainedConfig:
+    """Return a new configuration of "opt-125m", "opt-350m" or "pythia-160m"."""
+    if name.lower() not in PAPER_ARCHITECTURES:
+        raise ValueError(f"unknown model {name!r}; the paper has {', '.join(PAPER_ARCHITECTURES)}")
+    return PAPER_ARCHITECTURES[name.lower()].config()
