@@ -1,0 +1,1 @@
+"""The experiments that the notebooks call, one module each. Internal."""
