@@ -1,0 +1,3 @@
+from dyadlib.cli import main
+
+raise SystemExit(main())

@@ -1,0 +1,1 @@
+"""One module per `dyadlib` command: its `HELP`, `add_arguments` and `run`."""

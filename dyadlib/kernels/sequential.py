@@ -1,0 +1,15 @@
+"""The paper's plain form: U's batched product, then V's."""
+
+from torch import Tensor
+
+from dyadlib.kernels.blocks import add_halves, as_output, as_rows, split
+from dyadlib.pattern import Pattern
+
+
+def linear(x: Tensor, weight: Tensor, bias: Tensor | None, pattern: Pattern) -> Tensor:
+    n = pattern.n_dyad
+    rows = as_rows(x, n * pattern.block_in)
+    u, v = weight.mT.chunk(2)  # each (n, block_in, block_out)
+    from_u = split(rows, n, False).bmm(u)  # (n, tokens, block_out)
+    from_v = split(rows, n, pattern.strided_in).bmm(v)
+    return as_output(add_halves(from_u, from_v, pattern), bias, x, pattern)

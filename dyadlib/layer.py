@@ -1,0 +1,122 @@
+"""`DyadLinear`, the drop-in replacement for `nn.Linear`."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from dyadlib import kernels
+from dyadlib.pattern import Pattern
+
+
+class DyadLinear(nn.Module):
+    """A linear layer whose matrix is the sum of two block-diagonal ones, U and a permuted V.
+
+    The first five arguments are those of `nn.Linear`. Sizes that `n_dyad` does not divide act as
+    if the input were zero-padded to the next multiple and the surplus outputs dropped.
+
+    Args:
+        n_dyad: the number of blocks. The layer has `2 / n_dyad` of the dense weights.
+        variant: whether V's inputs ("it"), outputs ("ot") or both ("dt") are permuted.
+        backend: "auto", "native", "torch", "sequential" or "cat". All compute the same function.
+            One that is named and cannot run raises; only "auto" falls back.
+
+    Attributes:
+        weight: `(2 * n_dyad, out_features / n_dyad, in_features / n_dyad)`: U's blocks, then V's.
+        bias: `(out_features,)`, or None.
+    """
+
+    bias: nn.Parameter | None
+
+    def __init__(
+        self,
+        in_features: int,
+        out_features: int,
+        bias: bool = True,
+        device: torch.device | str | int | None = None,
+        dtype: torch.dtype | None = None,
+        *,
+        n_dyad: int = 4,
+        variant: str = "it",
+        backend: str = "auto",
+    ) -> None:
+        super().__init__()
+        self.pattern = Pattern(in_features, out_features, n_dyad, variant)
+        self.backend = kernels.check_backend(backend)
+        if dtype is not None and not (dtype.is_floating_point or dtype.is_complex):
+            raise TypeError(f"dtype must be a floating-point type, got {dtype}")
+        factory: dict[str, Any] = {"device": device, "dtype": dtype}
+        self.weight = nn.Parameter(torch.empty(self.pattern.weight_shape, **factory))
+        self.register_parameter(
+            "bias", nn.Parameter(torch.empty(out_features, **factory)) if bias else None
+        )
+        self.reset_parameters()
+
+    @property
+    def in_features(self) -> int:
+        return self.pattern.in_features
+
+    @property
+    def out_features(self) -> int:
+        return self.pattern.out_features
+
+    @property
+    def n_dyad(self) -> int:
+        return self.pattern.n_dyad
+
+    @property
+    def variant(self) -> str:
+        return self.pattern.variant
+
+    def reset_parameters(self) -> None:
+        """The paper's initialisation: uniform in ±1/sqrt(padded input width)."""
+        width = self.n_dyad * self.pattern.block_in
+        bound = width**-0.5 if width else 0.0
+        nn.init.uniform_(self.weight, -bound, bound)
+        if self.bias is not None:
+            nn.init.uniform_(self.bias, -bound, bound)
+
+    def forward(self, input: Tensor) -> Tensor:
+        return kernels.linear(input, self.weight, self.bias, self.pattern, self.backend)
+
+    @torch.no_grad()
+    def to_dense(self) -> nn.Linear:
+        """The `nn.Linear` that computes the same function, with parameters of its own."""
+        linear = nn.Linear(self.in_features, self.out_features, self.bias is not None, "meta")
+        _adopt(linear, self, self.pattern.expand(self.weight))
+        return linear
+
+    @classmethod
+    @torch.no_grad()
+    def from_dense(
+        cls, linear: nn.Linear, n_dyad: int = 4, variant: str = "it", *, backend: str = "auto"
+    ) -> "DyadLinear":
+        """The layer that keeps the entries of `linear` inside the pattern and drops the rest."""
+        if not isinstance(linear, nn.Linear):
+            raise TypeError(f"from_dense takes an nn.Linear, got {type(linear).__name__}")
+        layer = cls(
+            linear.in_features,
+            linear.out_features,
+            linear.bias is not None,
+            "meta",
+            n_dyad=n_dyad,
+            variant=variant,
+            backend=backend,
+        )
+        _adopt(layer, linear, layer.pattern.extract(linear.weight))
+        return layer
+
+    def extra_repr(self) -> str:
+        return (
+            f"in_features={self.in_features}, out_features={self.out_features}, "
+            f"bias={self.bias is not None}, n_dyad={self.n_dyad}, variant={self.variant!r}, "
+            f"backend={self.backend!r}"
+        )
+
+
+def _adopt(new: nn.Linear | DyadLinear, old: nn.Linear | DyadLinear, weight: Tensor) -> None:
+    """Give `new` this weight, a copy of `old`'s bias, its frozen parameters and its train mode."""
+    new.weight = nn.Parameter(weight, old.weight.requires_grad)
+    if old.bias is not None:
+        new.bias = nn.Parameter(old.bias.clone(), old.bias.requires_grad)
+    new.train(old.training)
