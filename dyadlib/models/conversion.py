@@ -1,0 +1,138 @@
+"""`convert` and `densify`: swap a model's dense layers for DYAD layers, and back."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Iterator, Sequence
+from typing import Any, Literal, TypeVar
+
+from torch import nn
+
+from dyadlib.layer import DyadLinear
+from dyadlib.models import layers
+from dyadlib.models.obstacles import find_obstacles, find_ties
+from dyadlib.models.targets import is_pretrained_model, listing, select
+
+Model = TypeVar("Model", bound=nn.Module)
+
+
+def convert(
+    model: Model,
+    n_dyad: int = 4,
+    variant: str = "it",
+    targets: str | Sequence[str] = "mlp",
+    *,
+    init: Literal["keep", "fresh"] = "keep",
+    backend: str = "auto",
+) -> Model:
+    """Replace dense layers of `model` with DYAD layers, in place, and return the model.
+
+    Device, dtype, frozen parameters, hooks and train mode carry over. After an error the model is
+    as it was. Make the optimiser afterwards, since the parameters are new.
+
+    Args:
+        model: A torch module or a Hugging Face model.
+        n_dyad: The number of blocks. A converted layer holds 2 / n_dyad of the dense weights.
+        variant: "it", "ot" or "dt".
+        targets: "mlp", "attention" or "all", which never take embeddings or heads, or a list of
+            glob patterns of module names. A layer that cannot be converted is named: in a warning
+            for the first three, which leave it dense, and in an error for a pattern.
+        init: "keep" keeps the bias and the dense entries inside the pattern, which ruins a trained
+            model. "fresh" draws the paper's initialisation, for training from scratch.
+        backend: The backend of every new layer. It is not saved with the model.
+    """
+    _check_container(model, layers.dense_types(), "DyadLinear.from_dense(layer)")
+    if init not in ("keep", "fresh"):
+        raise ValueError(f"init must be 'keep' or 'fresh', not {init!r}")
+
+    chosen = select(model, targets)
+    obstacles = find_obstacles(model, chosen)
+    named = listing([f"{name} ({reason})" for name, reason in obstacles.items()])
+    if obstacles and (not isinstance(targets, str) or len(obstacles) == len(chosen)):
+        raise ValueError(f"cannot convert {named}")
+
+    replacements: dict[nn.Module, nn.Module] = {}
+    for name, dense in chosen.items():
+        if name not in obstacles and dense not in replacements:
+            replacements[dense] = layers.to_dyad(
+                dense, n_dyad, variant, fresh=init == "fresh", backend=backend
+            )
+
+    # Warnings come before the swap, because a filter may turn them into errors.
+    if obstacles:
+        warnings.warn(f"these layers stay dense: {named}", stacklevel=2)
+    hosts = [h for h in _pretrained_models(model) if not replacements.keys().isdisjoint(h.modules())]
+    for message in _cautions(hosts, init):
+        warnings.warn(message, stacklevel=2)
+    _apply(model, replacements, hosts)
+    return model
+
+
+def densify(model: Model) -> Model:
+    """Replace every DYAD layer with the dense layer of the same function, in place.
+
+    A Hugging Face model gets its stock classes back, so what it saves loads without dyadlib.
+    Returns the model.
+    """
+    _check_container(model, (DyadLinear,), "layer.to_dense()")
+    ties = find_ties(model)
+    replacements: dict[nn.Module, nn.Module] = {}
+    for name, module in model.named_modules():
+        if isinstance(module, DyadLinear):
+            if module in ties:
+                raise ValueError(f"cannot densify {name} ({ties[module]})")
+            replacements[module] = layers.to_dense(module)
+    _apply(model, replacements, list(_pretrained_models(model)))
+    return model
+
+
+def _check_container(model: object, bare: tuple[type, ...], alternative: str) -> None:
+    if not isinstance(model, nn.Module):
+        raise TypeError(f"model must be a torch.nn.Module, not {type(model).__name__}")
+    if isinstance(model, bare):
+        raise ValueError(
+            f"a bare {type(model).__name__} cannot be replaced in place; use {alternative}"
+        )
+
+
+def _pretrained_models(module: nn.Module) -> Iterator[Any]:
+    """The outermost Hugging Face models in `module`, which may be one itself."""
+    if is_pretrained_model(module):
+        yield module
+    else:
+        for child in module.children():
+            yield from _pretrained_models(child)
+
+
+def _cautions(hosts: list[Any], init: str) -> Iterator[str]:
+    for host in hosts:
+        from dyadlib.models.pretrained import came_from_checkpoint, is_storable
+
+        if init == "keep" and came_from_checkpoint(host):
+            yield (
+                f"the weights came from the checkpoint {host.name_or_path!r}, and init='keep' "
+                "drops all those outside the DYAD pattern: expect a ruined model until you train "
+                "it again. Pass init='fresh' to train from scratch."
+            )
+        if not is_storable(host):
+            yield (
+                f"{type(host).__name__} is not a class of transformers itself, so from_pretrained "
+                "cannot rebuild it once converted. To reload it, build the model, convert it in "
+                "the same way and call load_state_dict."
+            )
+
+
+def _apply(model: nn.Module, replacements: dict[nn.Module, nn.Module], hosts: list[Any]) -> None:
+    layers.swap(model, replacements)
+    if not hosts:
+        return
+    from dyadlib.models.pretrained import match_classes_to_layers
+
+    try:
+        for host in hosts:
+            match_classes_to_layers(host)
+    except BaseException:
+        layers.swap(model, {new: old for old, new in replacements.items()})
+        for host in hosts:
+            match_classes_to_layers(host)
+        raise
