@@ -11,7 +11,7 @@ from transformers import GPTNeoXConfig, OPTConfig, PreTrainedConfig
 
 @dataclass(frozen=True)
 class Architecture:
-    """A decoder whose feed-forward blocks are four times as wide as its residual stream."""
+    """The sizes of a decoder."""
 
     family: Literal["opt", "pythia"]
     layers: int
@@ -20,6 +20,7 @@ class Architecture:
     vocabulary: int
     positions: int = 2048
     dropout: float = 0.0
+    expansion: int = 4  # the feed-forward block's width over the model's
     # OPT-350m alone has embeddings narrower than the model, and normalises after each block.
     embedding_width: int | None = None
     norm_first: bool = True
@@ -34,14 +35,14 @@ class Architecture:
         }
         if self.family == "opt":
             return OPTConfig(
-                ffn_dim=4 * self.width,
+                ffn_dim=self.expansion * self.width,
                 word_embed_proj_dim=self.embedding_width or self.width,
                 do_layer_norm_before=self.norm_first,
                 dropout=self.dropout,
                 **shared,
             )
         return GPTNeoXConfig(
-            intermediate_size=4 * self.width,
+            intermediate_size=self.expansion * self.width,
             hidden_dropout=self.dropout,
             bos_token_id=0,
             eos_token_id=0,

@@ -1,13 +1,32 @@
-"""Training a causal language model on the transformers Trainer."""
+"""A preset's pretrained language models: trained once, and shared by every study."""
 
-from __future__ import annotations
-
-from dataclasses import dataclass, field
+import shutil
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import Any
 
-if TYPE_CHECKING:
-    from dyadlib.lab.results import Result
+import numpy as np
+import torch
+from transformers import (
+    AutoModelForCausalLM,
+    AutoTokenizer,
+    PreTrainedModel,
+    PreTrainedTokenizerBase,
+)
+
+from dyadlib.lab import tokens
+from dyadlib.lab.architectures import Architecture
+from dyadlib.lab.checkpoints import seal, sealed_notes
+from dyadlib.lab.corpus import babylm, describe_words, grammar_corpus
+from dyadlib.lab.data import DataSource, DataUnavailable, fingerprint, real_or_sample
+from dyadlib.lab.hub import probe
+from dyadlib.lab.results import Result
+from dyadlib.lab.run import Run
+from dyadlib.lab.trainer import train, without_transformers_bars
+from dyadlib.lab.training_plans import DENSE, NARROW, Job, Text, plan
+from dyadlib.models.conversion import convert
+
+STUDY, _VERSION = "pretraining", 1
 
 
 @dataclass(frozen=True)
@@ -15,10 +34,138 @@ class Pretrained:
     """A trained language model, as one study hands it to the next."""
 
     label: str  # names the model but not its seed, as in "OPT IT-4"
-    architecture: str  # the label without the arm; "OPT-125m (10M)" names its corpus too
+    architecture: str  # the label without the arm; it names the corpus too if there are several
     arm: str  # "dense", "IT-4", ...
     seed: int
     folder: Path  # the model and its tokenizer, for the Auto classes
     result: Result
     # How often each token id occurs in the training text: the unigram floor.
     token_counts: tuple[int, ...] = field(repr=False)
+
+
+@dataclass(frozen=True)
+class Tokenized:
+    """A corpus as blocks of token ids, of shape (blocks, length)."""
+
+    source: DataSource
+    words: int
+    tokenizer: PreTrainedTokenizerBase
+    train: np.ndarray
+    validation: np.ndarray
+    counts: np.ndarray  # of each id in `train`
+
+
+def pretrained_models(
+    run: Run, only: str | None = None, need_weights: bool = True
+) -> list[Pretrained]:
+    """Return the preset's models, and train those that the run's folder does not hold yet.
+
+    `only` keeps the models whose name holds its words, as in "OPT-350m 10M". Without
+    `need_weights`, a stored result is enough, and the model's folder may be gone.
+    """
+    jobs = plan(run.preset, only)
+    # All the text first, so that a missing corpus shows before hours of training.
+    wanted = dict.fromkeys((job.text, job.recipe.length) for job in jobs)
+    texts = {key: tokenize(run.preset, *key) for key in wanted}
+    several_corpora = len({job.text.track for job in plan(run.preset)}) > 1
+    models = []
+    for job in jobs:
+        text = texts[job.text, job.recipe.length]
+        name = f"{job.model} ({describe_words(text.words)})" if several_corpora else job.model
+        models.append(pretrain(run, replace(job, model=name), text, need_weights))
+    return models
+
+
+def tokenize(preset: str, text: Text, length: int) -> Tokenized:
+    """Load a corpus, or its stand-in where the preset allows one, and cut it into blocks."""
+    corpus = real_or_sample(
+        preset,
+        lambda: babylm(text.track, text.validation_words),
+        lambda: grammar_corpus(text.sample_sentences),
+    )
+    if isinstance(text.tokenizer, int):
+        tokenizer = tokens.train_tokenizer(corpus.train, text.tokenizer)
+    else:
+        tokenizer = _hub_tokenizer(text.tokenizer)
+    blocks = tokens.pack(corpus.train, tokenizer, length)
+    validation = tokens.pack(corpus.validation, tokenizer, length)
+    counts = np.bincount(blocks.ravel(), minlength=len(tokenizer))
+    return Tokenized(corpus.source, corpus.words, tokenizer, blocks, validation, counts)
+
+
+def pretrain(run: Run, job: Job, text: Tokenized, need_weights: bool = True) -> Pretrained:
+    """Train one model, unless the run's folder holds it. A killed job goes on where it was."""
+    label = f"{job.model} {job.arm}"
+    settings = {
+        "model": job.model,
+        "arm": job.arm,
+        "architecture": job.architecture,
+        "recipe": job.recipe,
+        "tokens": fingerprint(text.train, text.validation),
+    }
+    home = run.checkpoints / STUDY
+    result = run.results.get_or_run(
+        STUDY,
+        _VERSION,
+        settings,
+        job.seed,
+        [text.source],
+        lambda key: _train_and_save(job, text, home / key, f"{label}, seed {job.seed}"),
+        reuse_if=lambda old: not need_weights or sealed_notes(home / old.key / "model") is not None,
+    )
+    if sealed_notes(home / result.key / "model") is not None:
+        # Only now: a kill before the result was stored must still find its checkpoints.
+        shutil.rmtree(home / result.key / "steps", ignore_errors=True)
+    folder, counts = home / result.key / "model", tuple(text.counts.tolist())
+    return Pretrained(label, job.model, job.arm, job.seed, folder, result, counts)
+
+
+def build_model(architecture: Architecture, arm: str, **config_changes: Any) -> PreTrainedModel:
+    """Return an untrained model. Under one seed, DYAD and dense differ only in their MLPs."""
+    if arm == NARROW:
+        architecture = replace(architecture, expansion=architecture.expansion // 2)
+    config = architecture.config()
+    config.update(config_changes)
+    model = AutoModelForCausalLM.from_config(config)
+    if arm in (DENSE, NARROW):
+        return model
+    variant, n_dyad = arm.lower().split("-")
+    return convert(model, int(n_dyad), variant, "mlp", init="fresh")
+
+
+def _train_and_save(job: Job, text: Tokenized, folder: Path, title: str) -> dict[str, Any]:
+    names = ("bos_token_id", "eos_token_id", "pad_token_id")
+    special_ids = {name: getattr(text.tokenizer, name) for name in names}
+    torch.manual_seed(job.seed)
+    model = build_model(job.architecture, job.arm, **special_ids)
+    steps = folder / "steps"
+    numbers = train(model, text.train, text.validation, job.recipe, job.seed, steps, title)
+
+    loss, floor = (
+        numbers["validation_curve"][-1][1],
+        tokens.unigram_loss(text.counts, text.validation),
+    )
+    if loss >= floor:
+        raise FloatingPointError(
+            f"{title} diverged or stopped too soon: its validation loss is {loss:.3f}, where token "
+            f"frequencies alone give {floor:.3f}. Try a lower learning rate, or more steps"
+        )
+    with without_transformers_bars():
+        model.save_pretrained(folder / "model")
+    text.tokenizer.save_pretrained(folder / "model")
+    seal(folder / "model", {})
+    return {
+        **numbers,
+        "parameters": model.num_parameters(),
+        "train_tokens": text.train.size,
+        "validation_loss": loss,
+        "unigram_loss": floor,
+    }
+
+
+def _hub_tokenizer(name: str) -> PreTrainedTokenizerBase:
+    refusal = probe(name, "model")
+    try:
+        return AutoTokenizer.from_pretrained(name, local_files_only=refusal is not None)
+    except OSError as error:
+        raise DataUnavailable(f"cannot load the tokenizer of {name}: {refusal or error}") from error

@@ -1,0 +1,82 @@
+"""The text that language models train on: BabyLM, or sentences from the sample grammar."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from dyadlib.lab import grammar
+from dyadlib.lab.data import DataSource, fingerprint, load_dataset
+
+BABYLM = {"10M": "nilq/babylm-10M", "100M": "nilq/babylm-100M"}
+_PASSAGE_LINES = 32
+
+
+@dataclass(frozen=True)
+class Corpus:
+    """Lines of text. `source.name` gives the training words as counted, never as advertised."""
+
+    source: DataSource
+    words: int
+    train: list[str] = field(repr=False)
+    validation: list[str] = field(repr=False)
+
+
+def babylm(track: str, validation_words: int) -> Corpus:
+    """Load a BabyLM 2023 track, with a sample of about so many words for validation."""
+    hub_id = BABYLM[track]
+    splits = load_dataset(hub_id)
+    lines = {}
+    for split, words in (("train", None), ("validation", validation_words)):
+        if split not in splits or "text" not in splits[split].column_names:
+            raise ValueError(f"{hub_id} has no {split!r} split with a 'text' column")
+        stripped = (text.strip() for text in splits[split][:]["text"] if text)
+        lines[split] = sample_passages([text for text in stripped if text], words)
+        if not lines[split]:
+            raise ValueError(f"the {split!r} split of {hub_id} has no text")
+    return _corpus("BabyLM", lines["train"], lines["validation"], is_sample=False)
+
+
+def grammar_corpus(sentences: int) -> Corpus:
+    """Generate a stand-in of so many training sentences."""
+    train, validation = grammar.sentences(sentences, seed=0), grammar.sentences(200, seed=1)
+    return _corpus("toy grammar", train, validation, is_sample=True)
+
+
+def sample_passages(lines: Sequence[str], words: int | None) -> list[str]:
+    """Keep random runs of lines, in their order, until they hold `words` words; None keeps all.
+
+    BabyLM's splits are sorted by source, so their first lines are all of one kind. Runs of lines
+    keep the context that single lines would lose. The draw is the same for every seed.
+    """
+    if words is None:
+        return list(lines)
+    starts, total = [], 0
+    for start in np.random.default_rng(0).permutation(range(0, len(lines), _PASSAGE_LINES)):
+        if total >= words:
+            break
+        starts.append(start)
+        total += _count_words(lines[start : start + _PASSAGE_LINES])
+    return [line for start in sorted(starts) for line in lines[start : start + _PASSAGE_LINES]]
+
+
+def describe_words(count: int) -> str:
+    """Round to three figures, as in "1.47M words"."""
+    rounded = float(f"{count:.3g}")
+    unit, suffix = (1e6, "M") if rounded >= 1e6 else (1e3, "k") if rounded >= 1e3 else (1, "")
+    return f"{rounded / unit:g}{suffix} words"
+
+
+def _count_words(lines: Sequence[str]) -> int:
+    return sum(len(line.split()) for line in lines)
+
+
+def _corpus(name: str, train: list[str], validation: list[str], is_sample: bool) -> Corpus:
+    words = _count_words(train)
+    source = DataSource(
+        name=f"{name}, {describe_words(words)}",
+        rows={"train": len(train), "validation": len(validation)},
+        fingerprint=fingerprint(train, validation),
+        is_sample=is_sample,
+    )
+    return Corpus(source, words, train, validation)

@@ -1,0 +1,167 @@
+"""Which language models each preset trains, on what text, and how."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from dyadlib.lab.architectures import PAPER_ARCHITECTURES, Architecture
+from dyadlib.lab.presets import resolve_preset
+from dyadlib.lab.trainer import Recipe
+
+DENSE = "dense"
+NARROW = "narrow"  # dense, with feed-forward blocks half as wide: as many weights as n_dyad=4
+_PAIR = (DENSE, "IT-4")
+_VARIANTS = ("OT-4", "DT-4", "IT-8")
+
+
+@dataclass(frozen=True)
+class Text:
+    """A BabyLM track, and how it becomes tokens."""
+
+    track: str
+    validation_words: int
+    tokenizer: int | str  # the size of a vocabulary to train, or a Hub id
+    sample_sentences: int = 20_000  # of the stand-in grammar, where the preset may use it
+
+
+@dataclass(frozen=True)
+class Job:
+    """One model to train."""
+
+    model: str
+    architecture: Architecture
+    arm: str
+    seed: int
+    text: Text
+    recipe: Recipe
+
+    @property
+    def name(self) -> str:
+        return f"{self.model} {self.text.track} {self.arm}"
+
+
+def plan(preset: str, only: str | None = None) -> list[Job]:
+    """Return the preset's jobs, or those whose name holds every word of `only`."""
+    jobs = _PLANS[resolve_preset(preset)]
+    words = set(str(only or "").lower().split())
+    chosen = [job for job in jobs if words <= set(job.name.lower().split())]
+    if not chosen:
+        names = ", ".join(dict.fromkeys(job.name for job in jobs))
+        raise ValueError(
+            f"only={only!r} matches no model of the {preset} preset, which has {names}"
+        )
+    return chosen
+
+
+def _jobs(
+    models: Mapping[str, Architecture],
+    arms: Sequence[str],
+    text: Text,
+    recipe: Recipe,
+    seeds: Sequence[int] = (0,),
+) -> list[Job]:
+    return [
+        Job(name, architecture, arm, seed, text, recipe)
+        for seed in seeds
+        for name, architecture in models.items()
+        for arm in arms
+    ]
+
+
+def _small(layers: int, width: int, vocabulary: int) -> dict[str, Architecture]:
+    """Both families at one size, with no dropout: these runs are too short to overfit."""
+    opt = Architecture("opt", layers, width, width // 32, vocabulary, positions=256)
+    return {"OPT": opt, "Pythia": replace(opt, family="pythia")}
+
+
+def _smoke() -> list[Job]:
+    text = Text("10M", validation_words=0, tokenizer=512, sample_sentences=1000)
+    recipe = Recipe(
+        length=32,
+        batch=8,
+        learning_rate=1e-2,
+        warmup_steps=4,
+        schedule="linear",
+        log_every=5,
+        evaluate_every=20,
+        steps=60,
+        beta2=0.95,
+    )
+    return _jobs(_small(1, 32, 512), _PAIR, text, recipe)
+
+
+def _quick() -> list[Job]:
+    recipe = Recipe(
+        length=64,
+        batch=16,
+        learning_rate=3e-3,
+        warmup_steps=50,
+        schedule="linear",
+        log_every=20,
+        evaluate_every=100,
+        steps=500,
+        beta2=0.95,
+    )
+    return _jobs(_small(2, 128, 2048), _PAIR, Text("10M", 20_000, tokenizer=2048), recipe)
+
+
+def _cpu() -> list[Job]:
+    models, text = _small(4, 128, 4096), Text("10M", 100_000, tokenizer=4096)
+    recipe = Recipe(
+        length=128,
+        batch=16,
+        learning_rate=2e-3,
+        warmup_steps=200,
+        schedule="linear",
+        log_every=50,
+        evaluate_every=500,
+        steps=4000,
+        beta2=0.95,
+    )
+    seeds = (0, 1, 2)
+    return [
+        *_jobs(models, _PAIR, text, recipe, seeds),
+        *_jobs({"OPT": models["OPT"]}, (*_VARIANTS, NARROW), text, recipe, seeds),
+    ]
+
+
+_PAPER_MODELS = {
+    name: PAPER_ARCHITECTURES[name.lower()] for name in ("OPT-125m", "OPT-350m", "Pythia-160m")
+}
+_OPT_125M = {"OPT-125m": _PAPER_MODELS["OPT-125m"]}
+_PAPER_TEXT = Text("10M", 1_000_000, tokenizer="facebook/opt-125m")
+# The defaults of the authors' repository. How often to log and evaluate is our choice.
+_PAPER_RECIPE = Recipe(
+    length=128,
+    batch=32,
+    learning_rate=1e-4,
+    warmup_steps=5000,
+    schedule="constant_with_warmup",
+    log_every=500,
+    evaluate_every=5000,
+    epochs=20,
+    weight_decay=0.1,
+    use_gpu=True,
+)
+
+
+def _gpu() -> list[Job]:
+    recipe = replace(
+        _PAPER_RECIPE,
+        epochs=4,
+        warmup_steps=1000,  # the paper's 5,000 would be a third of this run
+        log_every=100,
+        evaluate_every=1000,
+        mixed_precision=True,
+    )
+    return _jobs(_OPT_125M, _PAIR, replace(_PAPER_TEXT, validation_words=200_000), recipe)
+
+
+def _paper() -> list[Job]:
+    return [
+        *_jobs(_PAPER_MODELS, _PAIR, _PAPER_TEXT, _PAPER_RECIPE),
+        *_jobs(_OPT_125M, _VARIANTS, _PAPER_TEXT, _PAPER_RECIPE),
+        *_jobs(_PAPER_MODELS, _PAIR, replace(_PAPER_TEXT, track="100M"), _PAPER_RECIPE),
+    ]
+
+
+_PLANS = {"smoke": _smoke(), "quick": _quick(), "cpu": _cpu(), "gpu": _gpu(), "paper": _paper()}
