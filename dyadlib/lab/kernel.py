@@ -1,0 +1,43 @@
+"""The Jupyter kernel in which the runner executes notebooks."""
+
+import os
+import platform
+import sys
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from jupyter_client.kernelspec import KernelSpec
+from jupyter_client.manager import AsyncKernelManager
+
+
+def allocator_settings() -> dict[str, str]:
+    """Have glibc keep freed tensors' memory, which spares training a page fault per 4 KiB."""
+    library, version = platform.libc_ver()
+    if library != "glibc":
+        return {}
+    # Older versions ignore a threshold above 32 MiB.
+    is_recent = tuple(map(int, version.split(".")[:2])) >= (2, 35)
+    return {
+        "MALLOC_MMAP_THRESHOLD_": str(2**30 if is_recent else 2**25),
+        "MALLOC_TRIM_THRESHOLD_": str(2**31),
+    }
+
+
+def kernel_manager_class(variables: Mapping[str, str]) -> type[AsyncKernelManager]:
+    """Return a manager that starts this very interpreter, whatever kernelspecs are installed."""
+    command = [sys.executable, "-m", "ipykernel_launcher", "-f", "{connection_file}"]
+    if Path.cwd() not in (Path(entry).resolve() for entry in sys.path):
+        # Or a checkout in the working directory would hide the installed, compiled dyadlib.
+        command.append("--InteractiveShellApp.ignore_cwd=True")
+    environment = {**allocator_settings(), **os.environ, **variables}
+
+    class ThisInterpreter(AsyncKernelManager):
+        @property
+        def kernel_spec(self) -> KernelSpec:
+            return KernelSpec(argv=command, language="python", display_name="Python 3")
+
+        async def start_kernel(self, **kwargs: Any) -> None:  # type: ignore[override]
+            await super().start_kernel(**{**kwargs, "env": environment})
+
+    return ThisInterpreter

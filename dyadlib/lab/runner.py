@@ -1,0 +1,214 @@
+"""Executing the notebooks through papermill, after checking all that can be checked first."""
+
+import ast
+import difflib
+import io
+import shutil
+import subprocess
+import sys
+import time
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TextIO
+
+import ipykernel  # noqa: F401  (a missing extra shows now, and not as a kernel that dies)
+import nbformat
+import papermill
+from tqdm import tqdm
+
+from dyadlib.lab.data import REAL_DATA_ADVICE, data_root
+from dyadlib.lab.files import bundled, write_atomically
+from dyadlib.lab.kernel import kernel_manager_class
+from dyadlib.lab.presets import resolve_preset
+from dyadlib.lab.run import output_folder
+
+OUTPUT_FOLDERS = ("notebooks", "tables", "figures", "results", "checkpoints")
+
+
+@dataclass(frozen=True)
+class Plan:
+    """A checked request: each notebook with the parameters that it takes."""
+
+    notebooks: dict[Path, dict[str, Any]]
+    preset: str
+    out: Path
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """How one notebook fared."""
+
+    name: str
+    seconds: float
+    error: str | None
+    samples: list[str]
+
+
+def make_plan(
+    names: Sequence[str] = (),
+    preset: str | None = None,
+    out: str | Path | None = None,
+    parameters: Mapping[str, Any] | None = None,
+) -> Plan:
+    """Check a request, writing nothing. No names means every notebook."""
+    parameters = dict(parameters or {})
+    preset = resolve_preset(_either("preset", preset, parameters))
+    folder = output_folder(preset, _either("out", out, parameters))
+    declared = {notebook: declared_parameters(notebook) for notebook in _find_notebooks(names)}
+    known = sorted(set().union(*declared.values()))
+    for name in parameters:
+        if name not in known:
+            raise ValueError(_unknown("parameter", name, known))
+    data_root()
+    _refuse_tracked_files(folder)
+    notebooks = {
+        notebook: {name: value for name, value in parameters.items() if name in takes}
+        for notebook, takes in declared.items()
+    }
+    return Plan(notebooks, preset, folder)
+
+
+def execute(plan: Plan) -> list[Outcome]:
+    """Run each notebook in a fresh kernel, going on past those that fail."""
+    for name in OUTPUT_FOLDERS:
+        (plan.out / name).mkdir(parents=True, exist_ok=True)
+    outcomes = []
+    for number, notebook in enumerate(plan.notebooks, start=1):
+        print(f"[{number}/{len(plan.notebooks)}] {notebook.stem} at {plan.preset}", flush=True)
+        outcomes.append(_execute_one(notebook, plan))
+        print(_status(outcomes[-1]), flush=True)
+    return outcomes
+
+
+def summary(plan: Plan, outcomes: Sequence[Outcome]) -> str:
+    """Say what ran, what failed and why, and what was made from a sample."""
+    finished = sum(outcome.error is None for outcome in outcomes)
+    lines = [f"{finished} of {len(outcomes)} notebooks finished at {plan.preset}."]
+    for outcome in outcomes:
+        lines.append(_status(outcome))
+        if outcome.error:
+            lines.append(f"    {outcome.error}")
+            lines.append(f"    See {plan.out / 'notebooks' / outcome.name}.ipynb")
+        lines.extend(f"    used a SAMPLE: {sample}" for sample in outcome.samples)
+    if any(outcome.samples for outcome in outcomes):
+        if plan.preset == "smoke":
+            lines.append("The smoke preset always uses samples: try --preset quick.")
+        lines.append(REAL_DATA_ADVICE)
+    lines.append(f"Notebooks, tables and figures are in {plan.out}")
+    return "\n".join(lines)
+
+
+def declared_parameters(notebook: Path) -> set[str]:
+    """Return the names that a notebook's `parameters` cell assigns."""
+    return {
+        node.id
+        for cell in nbformat.read(notebook, as_version=4).cells
+        if "parameters" in cell.metadata.get("tags", ())
+        for node in ast.walk(ast.parse(cell.source))
+        if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)
+    }
+
+
+def _either(name: str, option: Any, parameters: dict[str, Any]) -> str | None:
+    """Take a setting that may come as --name or as -p name."""
+    given = {str(value) for value in (option, parameters.pop(name, None)) if value is not None}
+    if len(given) > 1:
+        raise ValueError(f"--{name} and -p {name} disagree: give one of them")
+    return given.pop() if given else None
+
+
+def _find_notebooks(names: Sequence[str]) -> list[Path]:
+    paths = sorted(bundled("notebooks").glob("[0-9][0-9]_*.ipynb"))
+    spellings = {path: (path.stem[3:], path.stem, path.name) for path in paths}
+    for name in names:
+        if not any(name in accepted for accepted in spellings.values()):
+            raise ValueError(_unknown("notebook", name, [path.stem[3:] for path in paths]))
+    return [path for path in paths if not names or set(names) & set(spellings[path])]
+
+
+def _unknown(kind: str, name: str, known: Sequence[str]) -> str:
+    close = difflib.get_close_matches(name.lower(), known, n=1)
+    hint = f" (did you mean {close[0]!r}?)" if close else ""
+    return f"unknown {kind} {name!r}{hint}: choose from {', '.join(known)}"
+
+
+def _refuse_tracked_files(out: Path) -> None:
+    sources, data = bundled("notebooks").resolve(), bundled("data").resolve()
+    is_the_project = out == sources.parent or out == data or out == sources
+    if is_the_project or (out / "notebooks").resolve() == sources or _has_tracked_outputs(out):
+        raise ValueError(
+            f"writing to {out} would overwrite the project's own files or files that git "
+            "tracks: choose another folder with --out"
+        )
+
+
+def _has_tracked_outputs(out: Path) -> bool:
+    if not out.is_dir() or not shutil.which("git"):
+        return False
+    command = ["git", "ls-files", "--", *OUTPUT_FOLDERS]
+    return bool(subprocess.run(command, cwd=out, capture_output=True, check=False).stdout)
+
+
+def _execute_one(notebook: Path, plan: Plan) -> Outcome:
+    executed = plan.out / "notebooks" / notebook.name
+    # Passed as variables, these two stay out of the executed notebook, which can then be shared
+    # and run at another preset. The kernel keeps our working directory, so that relative paths
+    # in parameters and in DYADLIB_DATA mean what they meant on the command line.
+    variables = {"DYADLIB_PRESET": plan.preset, "DYADLIB_OUT": str(plan.out)}
+    started, error = time.monotonic(), None
+    try:
+        papermill.execute_notebook(
+            _literal_path(notebook),
+            _literal_path(executed),
+            parameters=plan.notebooks[notebook],
+            kernel_name="python3",
+            language="python",
+            kernel_manager_class=kernel_manager_class(variables),
+            progress_bar=sys.stderr.isatty() and {"desc": notebook.stem, "leave": False},
+            stdout_file=_AboveTheBar(sys.stdout),
+            stderr_file=_AboveTheBar(sys.stderr),
+            start_timeout=180,
+        )
+    except papermill.PapermillExecutionError as failure:
+        error = f"{failure.ename} in cell [{failure.exec_count}]: {failure.evalue}"
+    except Exception as failure:  # a dead kernel or a full disk ends only this notebook
+        error = f"{type(failure).__name__}: {failure}"
+    seconds = time.monotonic() - started
+
+    samples = []
+    try:
+        document = nbformat.read(executed, as_version=4)
+        samples = _samples_shown(document.cells)
+        document.metadata.papermill.update(input_path=notebook.name, output_path=notebook.name)
+        write_atomically(executed, (nbformat.writes(document) + "\n").encode())
+    except (OSError, ValueError, AttributeError) as failure:
+        error = error or f"cannot save the executed notebook: {failure}"
+    return Outcome(notebook.stem, seconds, error, samples)
+
+
+def _literal_path(path: Path) -> str:
+    """Escape the braces that papermill would fill in from the parameters."""
+    return str(path).replace("{", "{{").replace("}", "}}")
+
+
+def _samples_shown(cells: Iterable[Any]) -> list[str]:
+    outputs = (output for cell in cells for output in cell.get("outputs", ()))
+    marks = (output.get("metadata", {}).get("dyadlib", {}) for output in outputs)
+    return sorted({sample for mark in marks for sample in mark.get("samples", ())})
+
+
+def _status(outcome: Outcome) -> str:
+    return f"  {outcome.name}: {'FAILED' if outcome.error else 'ok'} after {outcome.seconds:.0f} s"
+
+
+class _AboveTheBar(io.TextIOBase):
+    """Passes on what a notebook prints, without tearing papermill's progress bar."""
+
+    def __init__(self, stream: TextIO) -> None:
+        self._stream = stream
+
+    def write(self, text: str) -> int:
+        tqdm.write(text, file=self._stream, end="")
+        self._stream.flush()
+        return len(text)
