@@ -1,0 +1,265 @@
+"""Minimal pairs, and reading them from JSON Lines, CSV, TSV or Zorro's text files."""
+
+from __future__ import annotations
+
+import csv
+import hashlib
+import io
+import json
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from dyadlib.lab.pair_text import read_text
+
+SUFFIXES = (".jsonl", ".ndjson", ".json", ".csv", ".tsv", ".txt")
+HEADER_SEARCH_LINES = 50
+
+# Column names, reduced to lower-case letters, and the field of Pair that each fills.
+_FIELDS = {
+    "sentencegood": "good",
+    "sentencebad": "bad",
+    "uid": "paradigm",
+    "linguisticsterm": "phenomenon",
+}
+# BLiMP's rows carry 13 terms; its paper and BabyLM report 12 phenomena, under these names.
+_PHENOMENA = {"s-selection": "argument_structure", "filler_gap_dependency": "filler_gap"}
+_NOT_DATA = re.compile(r"[._~]|(readme|licen[cs]e)\b", re.IGNORECASE)
+
+Record = tuple[int, Iterable[tuple[str, Any]]]  # a line number, and (column, value) items
+
+
+@dataclass(frozen=True, slots=True)
+class Pair:
+    """An acceptable sentence and its unacceptable twin."""
+
+    good: str
+    bad: str
+    paradigm: str
+    phenomenon: str
+
+
+def read_pairs(path: str | Path) -> list[Pair]:
+    """The pairs of one file, or of the files directly inside a folder in order of name."""
+    path = Path(path).expanduser()
+    if not path.exists():
+        raise FileNotFoundError(f"no such file or folder of pairs: {path}")
+    files = _pair_files(path) if path.is_dir() else [path]
+    return [pair for file in files for pair in _read_file(file)]
+
+
+def pairs_from_rows(rows: Iterable[dict[str, Any]], name: str) -> list[Pair]:
+    """Pairs from rows in BLiMP's columns, such as a dataset's."""
+    return _to_pairs(enumerate((row.items() for row in rows), 1), f"{name}, row", name)
+
+
+def by_paradigm(pairs: Iterable[Pair]) -> dict[str, list[Pair]]:
+    paradigms: dict[str, list[Pair]] = {}
+    for pair in pairs:
+        paradigms.setdefault(pair.paradigm, []).append(pair)
+    return paradigms
+
+
+def first_per_paradigm(pairs: Sequence[Pair], count: int | None) -> list[Pair]:
+    return [pair for group in by_paradigm(pairs).values() for pair in group[:count]]
+
+
+def sample_per_paradigm(pairs: Sequence[Pair], count: int | None, seed: int) -> list[Pair]:
+    """At most `count` random pairs of each paradigm, grouped by paradigm.
+
+    A pair's text sets its rank. So a smaller sample lies inside a larger, and the sample of a
+    filtered set mostly repeats that of the whole, whose sentences need scoring only once.
+    """
+
+    def rank(pair: Pair) -> bytes:
+        return hashlib.sha256(ascii((seed, pair.good, pair.bad)).encode()).digest()
+
+    groups = by_paradigm(pairs).values()
+    return [pair for group in groups for pair in sorted(group, key=rank)[:count]]
+
+
+def _stem_and_suffix(file: Path) -> tuple[str, str]:
+    name = Path(file.stem) if file.suffix.lower() == ".gz" else file
+    return name.stem, name.suffix.lower()
+
+
+def _pair_files(folder: Path) -> list[Path]:
+    files: dict[str, Path] = {}
+    entries = [entry for entry in sorted(folder.iterdir()) if not _NOT_DATA.match(entry.name)]
+    for entry in entries:
+        stem, suffix = _stem_and_suffix(entry)
+        if suffix in SUFFIXES and not entry.is_dir():
+            if stem in files:
+                raise ValueError(
+                    f"{folder} holds both {files[stem].name} and {entry.name}, which may be the "
+                    "same pairs twice: remove or rename one"
+                )
+            files[stem] = entry
+    if not files:
+        inner = [entry.name for entry in entries if entry.is_dir()]
+        hint = f"; name one of its folders, such as {inner[0]}" if inner else ""
+        raise ValueError(f"{folder} holds no {', '.join(SUFFIXES)} file, gzipped or not{hint}")
+    return list(files.values())
+
+
+def _read_file(file: Path) -> list[Pair]:
+    """Tell the format by the content, since names mislead: BabyLM's .json is JSON Lines."""
+    text = read_text(file)
+    stem, suffix = _stem_and_suffix(file)
+    if not text.strip():
+        raise ValueError(f"{file} is empty")
+    records: Iterable[Record]
+    if header := _find_header(text):
+        records = _table_records(file, text, *header)
+    elif text.lstrip()[0] in "{[" or "json" in suffix:
+        records = _json_records(file, text)
+    elif suffix == ".txt":
+        records = _zorro_records(file, text, stem)
+    else:
+        raise ValueError(
+            f"{file} has no header with the columns sentence_good and sentence_bad in its first "
+            f"{HEADER_SEARCH_LINES} lines; it begins {text.strip().splitlines()[0][:80]!r}"
+        )
+    pairs = _to_pairs(records, f"{file}, line", stem)
+    if not pairs:
+        raise ValueError(f"{file} holds no pairs")
+    return pairs
+
+
+def _field(column: str) -> str | None:
+    return _FIELDS.get(re.sub(r"[\W_]", "", column.lower()))
+
+
+def _to_pairs(records: Iterable[Record], place: str, default_paradigm: str) -> list[Pair]:
+    pairs = []
+    field_of: dict[str, str | None] = {}
+    first_line: dict[bool, int] = {}  # of a row with a UID, and of a row without
+    for line, items in records:
+        row: dict[str, Any] = {}
+        for column, value in items:
+            if column not in field_of:
+                field_of[column] = _field(column)
+            if field := field_of[column]:
+                if field in row:
+                    raise ValueError(f"{place} {line}: the column {column!r} appears twice")
+                row[field] = value
+        for field in ("good", "bad"):
+            value = row.get(field)
+            if value is not None and not isinstance(value, str):
+                raise ValueError(f"{place} {line}: sentence_{field} is {value!r}, not text")
+            if value is None or not value.strip():
+                raise ValueError(f"{place} {line}: sentence_{field} is missing or empty")
+        uid, term = (
+            "" if row.get(field) is None else str(row[field]).strip()
+            for field in ("paradigm", "phenomenon")
+        )
+        first_line.setdefault(bool(uid), line)
+        if len(first_line) == 2:  # merged cells, say: a guess would change the mean
+            raise ValueError(
+                f"{place} {first_line[False]}: UID is empty, but other rows have one; "
+                "fill it in on every row"
+            )
+        paradigm = uid or default_paradigm
+        phenomenon = _PHENOMENA.get(term, term) or paradigm
+        pairs.append(Pair(row["good"].strip(), row["bad"].strip(), paradigm, phenomenon))
+    return pairs
+
+
+def _json_records(file: Path, text: str) -> Iterator[Record]:
+    """Objects one after another, on one line each or not, or an array of them."""
+    decoder = json.JSONDecoder(object_pairs_hook=tuple)  # keeps repeated keys, to report them
+    next_value = re.compile(r"[^\s,]")
+    line, counted, position = 1, 0, 0
+    while match := next_value.search(text, position):
+        line += text.count("\n", counted, match.start())
+        counted = match.start()
+        try:
+            value, position = decoder.raw_decode(text, counted)
+        except json.JSONDecodeError as error:
+            raise ValueError(
+                f"{file}, line {error.lineno}, column {error.colno}: not valid JSON ({error.msg})"
+            ) from None
+        for item in value if isinstance(value, list) else [value]:
+            if not isinstance(item, tuple):
+                raise ValueError(
+                    f"{file}, line {line}: expected an object with sentence_good and "
+                    f"sentence_bad, found {item!r:.60}"
+                )
+            yield line, item
+
+
+def _find_header(text: str) -> tuple[int, str] | None:
+    """The number of lines above a table's header, and its separator."""
+    lines = text.split("\n", HEADER_SEARCH_LINES)[:HEADER_SEARCH_LINES]
+    for above, line in enumerate(lines):
+        for separator in "\t,;|":
+            if {"good", "bad"} <= {_field(cell) for cell in line.split(separator)}:
+                return above, separator
+    return None
+
+
+def _table_rows(
+    file: Path, body: str, above: int, separator: str, quoted: bool
+) -> Iterator[tuple[int, list[str]]]:
+    reader = csv.reader(
+        io.StringIO(body),
+        delimiter=separator,
+        quoting=csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE,
+        skipinitialspace=True,
+        strict=True,
+    )
+    line = above + 1
+    try:
+        for cells in reader:
+            if separator == "\t" and any("\t" in cell for cell in cells):
+                raise csv.Error("a quotation runs over a tab")
+            if any(cell.strip() for cell in cells):
+                yield line, cells
+            line = above + reader.line_num + 1
+    except csv.Error as error:
+        raise ValueError(
+            f"{file}, line {line}: {error}; put the whole cell in double quotes, "
+            "and double each quote inside it"
+        ) from None
+
+
+def _table_records(file: Path, text: str, above: int, separator: str) -> Iterator[Record]:
+    body = text.split("\n", above)[-1]
+    try:
+        rows = list(_table_rows(file, body, above, separator, quoted=True))
+    except ValueError:
+        if separator != "\t":
+            raise
+        # Spreadsheets quote TSV cells as in CSV; scripts join them with tabs, quotes and all.
+        rows = list(_table_rows(file, body, above, separator, quoted=False))
+    header = rows[0][1]
+    width = max(index for index, column in enumerate(header) if column.strip()) + 1
+    for line, cells in rows[1:]:
+        if cells == header:  # files joined end to end
+            continue
+        if any(cell.strip() for cell in cells[width:]):
+            raise ValueError(
+                f"{file}, line {line}: {len(cells)} cells under a header of {width}; "
+                f"put a sentence that contains {separator!r} in double quotes"
+            )
+        yield line, zip(header, cells, strict=False)
+
+
+def _zorro_records(file: Path, text: str, stem: str) -> Iterator[Record]:
+    lines = [(n, line.strip()) for n, line in enumerate(text.split("\n"), 1) if line.strip()]
+    # Nothing in plain text says which twin comes first, so accept only what looks like Zorro.
+    for number, line in lines:
+        if "\t" in line or not re.search(r"\s[.?!]$", line):
+            raise ValueError(
+                f"{file}, line {number}: {line[:80]!r} is not in Zorro's form (one sentence a "
+                "line, a space before its final punctuation, the bad one first); for your own "
+                "pairs, use a table with the header sentence_good,sentence_bad"
+            )
+    if len(lines) % 2:
+        raise ValueError(f"{file} has {len(lines)} sentences, so one of them lacks its twin")
+    phenomenon = stem.rsplit("-", 1)[0]
+    for (number, bad), (_, good) in zip(lines[::2], lines[1::2], strict=True):
+        row = {"sentence_good": good, "sentence_bad": bad, "linguistics_term": phenomenon}
+        yield number, row.items()
