@@ -4,6 +4,8 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from huggingface_hub import errors, get_hf_file_metadata, hf_hub_url, try_to_load_from_cache
+
 PROBE_SECONDS = 5.0
 
 _answers: dict[tuple[str, str], str | None] = {}
@@ -28,8 +30,6 @@ def probe(repo_id: str, repo_type: str) -> str | None:
 
 
 def _ask(repo_id: str, repo_type: str) -> dict[tuple[str, str], str | None]:
-    from huggingface_hub import errors, get_hf_file_metadata, hf_hub_url
-
     repo = (repo_id, repo_type)
     filename = "config.json" if repo_type == "model" else "README.md"
     try:
@@ -47,9 +47,10 @@ def _ask(repo_id: str, repo_type: str) -> dict[tuple[str, str], str | None]:
 def download_errors() -> tuple[type[Exception], ...]:
     """The errors by which a download fails after the probe has succeeded."""
     from datasets.exceptions import DatasetNotFoundError
-    from huggingface_hub import errors
+    from huggingface_hub.utils import httpx
 
     return (
+        httpx.TransportError,
         ConnectionError,
         TimeoutError,
         DatasetNotFoundError,
@@ -60,8 +61,6 @@ def download_errors() -> tuple[type[Exception], ...]:
 
 def model_is_cached(repo_id: str) -> bool:
     """Say whether an earlier download left the model's weights in the Hub's cache."""
-    from huggingface_hub import errors, try_to_load_from_cache
-
     weights = ("model.safetensors", "model.safetensors.index.json", "pytorch_model.bin")
     try:
         return any(isinstance(try_to_load_from_cache(repo_id, name), str) for name in weights)

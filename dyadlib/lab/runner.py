@@ -134,20 +134,21 @@ def _unknown(kind: str, name: str, known: Sequence[str]) -> str:
 
 
 def _refuse_tracked_files(out: Path) -> None:
-    sources, data = bundled("notebooks").resolve(), bundled("data").resolve()
-    is_the_project = out == sources.parent or out == data or out == sources
-    if is_the_project or (out / "notebooks").resolve() == sources or _has_tracked_outputs(out):
+    # A wheel or an unpacked archive has no git to ask, and a folder may be a link to another.
+    own = {bundled("notebooks").resolve(), bundled("data").resolve()}
+    folders = [(out / name).resolve() for name in OUTPUT_FOLDERS]
+    if own & {out, *folders} or any(map(_has_tracked_files, folders)):
         raise ValueError(
             f"writing to {out} would overwrite the project's own files or files that git "
             "tracks: choose another folder with --out"
         )
 
 
-def _has_tracked_outputs(out: Path) -> bool:
-    if not out.is_dir() or not shutil.which("git"):
+def _has_tracked_files(folder: Path) -> bool:
+    if not folder.is_dir() or not shutil.which("git"):
         return False
-    command = ["git", "ls-files", "--", *OUTPUT_FOLDERS]
-    return bool(subprocess.run(command, cwd=out, capture_output=True, check=False).stdout)
+    listing = subprocess.run(["git", "ls-files"], cwd=folder, capture_output=True, check=False)
+    return bool(listing.stdout)
 
 
 def _execute_one(notebook: Path, plan: Plan) -> Outcome:

@@ -54,10 +54,22 @@ def _stored(run: Run, arm: str, recipe: Recipe, digits: Digits, seed: int) -> Re
             numbers = train(build_classifier(arm, recipe.width), recipe, digits, seed)
         return {**numbers, "backends": sorted(backends)}
 
-    settings = {"arm": arm, **asdict(recipe), "scored_on": digits.held_out_name}
+    settings = {
+        "arm": arm,
+        **asdict(recipe),
+        "scored_on": digits.held_out_name,
+        "backends": _expected_backends(arm, recipe),
+    }
     return run.results.get_or_run(
         "mnist", VERSION, settings, seed, [digits.source], compute, timed=True
     )
+
+
+def _expected_backends(arm: str, recipe: Recipe) -> list[str]:
+    """Part of a result's key, so that building the native kernel makes the timings run again."""
+    with record_backends() as backends:
+        build_classifier(arm, recipe.width)(torch.zeros(recipe.batch_size, SIDE * SIDE))
+    return sorted(backends)
 
 
 def train(model: nn.Module, recipe: Recipe, digits: Digits, seed: int) -> dict[str, Any]:

@@ -1,0 +1,95 @@
+import csv
+
+import pandas as pd
+import pytest
+from matplotlib import pyplot
+from PIL import Image
+
+from dyadlib.lab import tables
+from dyadlib.lab.data import DataSource
+from dyadlib.lab.files import bundled
+from dyadlib.lab.presets import resolve_preset
+from dyadlib.lab.published import published
+from dyadlib.lab.run import Run
+
+REAL = DataSource("MNIST", {"test": 1}, "a")
+SAMPLE = DataSource("a few digits", {"test": 1}, "b", is_sample=True)
+
+
+@pytest.fixture
+def run(tmp_path):
+    return Run.start("smoke", tmp_path)
+
+
+def saved_rows(run, name):
+    with (run.out / "tables" / f"{name}.csv").open(newline="", encoding="utf-8") as file:
+        return list(csv.reader(file))
+
+
+def test_arguments_come_before_variables_and_variables_before_defaults(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for name in ("DYADLIB_PRESET", "DYADLIB_OUT", "DYADLIB_DATA"):
+        monkeypatch.delenv(name, raising=False)
+    assert Run.start() == Run("quick", tmp_path / "runs" / "quick")
+    monkeypatch.setenv("DYADLIB_PRESET", "cpu")
+    monkeypatch.setenv("DYADLIB_OUT", "there")
+    assert Run.start() == Run("cpu", tmp_path / "there")
+    assert Run.start("smoke", "here") == Run("smoke", tmp_path / "here")
+
+
+def test_a_wrong_preset_says_where_it_came_from(monkeypatch):
+    monkeypatch.setenv("DYADLIB_PRESET", "fast")
+    with pytest.raises(ValueError, match="'fast' in DYADLIB_PRESET: choose from smoke"):
+        resolve_preset()
+
+
+@pytest.mark.parametrize("source", [REAL, SAMPLE], ids=["real", "sample"])
+def test_tables_and_figures_say_when_they_come_from_a_sample(run, capsys, source):
+    run.table("scores", pd.DataFrame({"accuracy": [98.5]}), "Scores", [REAL, source])
+    run.figure("curve", pyplot.subplots()[0], "Curve", [REAL, source])
+    mark = " [SAMPLE: a few digits]" if source.is_sample else ""
+    assert f"Scores{mark}\n" in capsys.readouterr().out
+    assert ("SAMPLE: a few digits" in saved_rows(run, "scores")[1]) == source.is_sample
+    with Image.open(run.out / "figures" / "curve.png") as image:
+        assert image.info["Title"] == f"Curve{mark}"
+    assert (run.out / "figures" / "curve.pdf").read_bytes().startswith(b"%PDF")
+
+
+def test_a_named_index_and_stacked_headings_become_plain_columns(run):
+    frame = pd.DataFrame({"arm": ["a", "a"], "loss": [1, 3]}).groupby("arm").agg(["min", "max"])
+    run.table("losses", frame, "Losses")
+    assert saved_rows(run, "losses") == [["arm", "loss min", "loss max"], ["a", "1", "3"]]
+
+
+def test_text_stays_text_and_numbers_stay_numbers(run):
+    frame = pd.DataFrame({"=name": ["=1+1", 'a,"b"\rc', "<b>é</b>"], "gap": [-0.5, 1.0, None]})
+    run.table("text", frame, "Text")
+    assert saved_rows(run, "text") == [
+        ["'=name", "gap"],
+        ["'=1+1", "-0.5"],
+        ['a,"b"\rc', "1.0"],
+        ["<b>é</b>", ""],
+    ]
+    page = tables.to_html(frame, "<i>")
+    assert "&lt;b&gt;é" in page and "<i>" not in page
+
+
+def test_a_table_cannot_be_saved_outside_its_folder(run):
+    with pytest.raises(ValueError, match="plain file name"):
+        run.table("../scores", pd.DataFrame({"a": [1]}), "Scores")
+
+
+def test_unverified_figures_come_only_when_asked_for():
+    assert published("dyad_quality").query("benchmark == 'MNIST'").empty
+    assert len(published("dyad_quality", unverified=True).query("benchmark == 'MNIST'")) == 2
+    with pytest.raises(ValueError, match="choose from blimp_gpt2"):
+        published("blimp")
+
+
+@pytest.mark.parametrize(
+    "name", sorted(path.stem for path in (bundled("data") / "published").glob("*.csv"))
+)
+def test_every_published_row_has_a_status_and_a_source(name):
+    table = published(name, unverified=True)
+    assert set(table["status"]) <= {"reported", "derived", "unverified"}
+    assert table["source"].notna().all()
