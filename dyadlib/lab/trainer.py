@@ -67,13 +67,12 @@ def train(
     Return its curves, as [step, nats per token], and the DYAD backends that ran. The batches
     depend on the seed alone. A diverged run raises FloatingPointError.
     """
-    if recipe.use_gpu and not torch.cuda.is_available():
-        raise RuntimeError(
-            f"{title} needs a CUDA GPU, and torch finds none: use the quick or cpu preset"
-        )
+    check_device(recipe, title)
     steps = recipe.total_steps(len(train_blocks))
     order = shuffled_epochs(len(train_blocks), steps * recipe.batch, seed)
     checkpoint, notes = newest_whole_checkpoint(folder) or (None, {"step": 0, "backends": []})
+    if checkpoint:
+        print(f"{title}: resuming from step {notes['step']:,} of {steps:,}.", flush=True)
     with (
         without_transformers_bars(),
         record_backends() as used,
@@ -86,6 +85,7 @@ def train(
             train_dataset=_Blocks(train_blocks, order),
             eval_dataset=_Blocks(validation_blocks, np.arange(len(validation_blocks))),
             callbacks=[
+                _LogLastStep(),
                 _RefuseDivergence(title, model.config.vocab_size),
                 _SealCheckpoints(used),
                 _ShowProgress(bar),
@@ -103,6 +103,14 @@ def train(
         ],
         "backends": sorted(used),
     }
+
+
+def check_device(recipe: Recipe, title: str) -> None:
+    """Refuse a recipe for GPUs on a CPU, where it would run for months."""
+    if recipe.use_gpu and not torch.cuda.is_available():
+        raise RuntimeError(
+            f"{title} needs a CUDA GPU, and torch finds none: use the quick or cpu preset"
+        )
 
 
 def shuffled_epochs(blocks: int, count: int, seed: int) -> np.ndarray:
@@ -180,6 +188,11 @@ class _ResumableTrainer(Trainer):
         self.model.load_state_dict(saved.state_dict())
 
 
+class _LogLastStep(TrainerCallback):
+    def on_step_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        control.should_log |= state.global_step == state.max_steps
+
+
 class _RefuseDivergence(TrainerCallback):
     """Stops before the next checkpoint, so that none holds a diverged model."""
 
@@ -195,7 +208,7 @@ class _RefuseDivergence(TrainerCallback):
                 raise FloatingPointError(
                     f"{self.title} diverged: its loss is {logs[name]:.3g} at step "
                     f"{state.global_step}, where guessing gives {self.uniform_loss:.3g}. "
-                    f"Try a learning rate below {args.learning_rate:g}"
+                    f"Try a learning_rate below {args.learning_rate:g}"
                 )
 
 

@@ -22,7 +22,7 @@ from dyadlib.lab.data import DataSource, DataUnavailable, fingerprint, real_or_s
 from dyadlib.lab.hub import probe
 from dyadlib.lab.results import Result
 from dyadlib.lab.run import Run
-from dyadlib.lab.trainer import train, without_transformers_bars
+from dyadlib.lab.trainer import check_device, train, without_transformers_bars
 from dyadlib.lab.training_plans import DENSE, NARROW, Job, Text, plan
 from dyadlib.models.conversion import convert
 
@@ -56,14 +56,17 @@ class Tokenized:
 
 
 def pretrained_models(
-    run: Run, only: str | None = None, need_weights: bool = True
+    run: Run, only: str | None = None, need_weights: bool = True, **changes: Any
 ) -> list[Pretrained]:
     """Return the preset's models, and train those that the run's folder does not hold yet.
 
     `only` keeps the models whose name holds its words, as in "OPT-350m 10M". Without
-    `need_weights`, a stored result is enough, and the model's folder may be gone.
+    `need_weights`, a stored result is enough, and the model's folder may be gone. `changes` are
+    the keywords of `plan`.
     """
-    jobs = plan(run.preset, only)
+    jobs = plan(run.preset, only, **changes)
+    if not (run.results.folder / STUDY).is_dir():  # stored results need no GPU
+        check_device(jobs[0].recipe, f"the {run.preset} preset")
     # All the text first, so that a missing corpus shows before hours of training.
     wanted = dict.fromkeys((job.text, job.recipe.length) for job in jobs)
     texts = {key: tokenize(run.preset, *key) for key in wanted}
@@ -141,14 +144,12 @@ def _train_and_save(job: Job, text: Tokenized, folder: Path, title: str) -> dict
     steps = folder / "steps"
     numbers = train(model, text.train, text.validation, job.recipe, job.seed, steps, title)
 
-    loss, floor = (
-        numbers["validation_curve"][-1][1],
-        tokens.unigram_loss(text.counts, text.validation),
-    )
+    _, loss = numbers["validation_curve"][-1]
+    floor = tokens.unigram_loss(text.counts, text.validation)
     if loss >= floor:
         raise FloatingPointError(
             f"{title} diverged or stopped too soon: its validation loss is {loss:.3f}, where token "
-            f"frequencies alone give {floor:.3f}. Try a lower learning rate, or more steps"
+            f"frequencies alone give {floor:.3f}. Try a lower learning_rate, or more steps"
         )
     with without_transformers_bars():
         model.save_pretrained(folder / "model")

@@ -1,7 +1,9 @@
 """Which language models each preset trains, on what text, and how."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 from dyadlib.lab.architectures import PAPER_ARCHITECTURES, Architecture
 from dyadlib.lab.presets import resolve_preset
@@ -11,6 +13,8 @@ DENSE = "dense"
 NARROW = "narrow"  # dense, with feed-forward blocks half as wide: as many weights as n_dyad=4
 _PAIR = (DENSE, "IT-4")
 _VARIANTS = ("OT-4", "DT-4", "IT-8")
+# Past these, a mistyped number would exhaust the memory or never finish.
+_LIMITS = {"seeds": 100, "steps": 2_000_000}
 
 
 @dataclass(frozen=True)
@@ -39,9 +43,45 @@ class Job:
         return f"{self.model} {self.text.track} {self.arm}"
 
 
-def plan(preset: str, only: str | None = None) -> list[Job]:
-    """Return the preset's jobs, or those whose name holds every word of `only`."""
-    jobs = _PLANS[resolve_preset(preset)]
+def plan(
+    preset: str,
+    only: str | None = None,
+    *,
+    seeds: int | None = None,
+    steps: int | None = None,
+    learning_rate: float | None = None,
+) -> list[Job]:
+    """Return the preset's jobs, or those whose name holds every word of `only`.
+
+    Each keyword that is not None replaces the preset's value. `seeds` is a count.
+    """
+    _check(seeds, steps, learning_rate)
+    jobs = _select(resolve_preset(preset), only)
+    if seeds is not None:
+        jobs = [replace(job, seed=seed) for seed in range(seeds) for job in jobs if job.seed == 0]
+    return [replace(job, recipe=_changed(job.recipe, steps, learning_rate)) for job in jobs]
+
+
+def _check(seeds: Any, steps: Any, learning_rate: Any) -> None:
+    for name, count in {"seeds": seeds, "steps": steps}.items():
+        if count is not None and not (type(count) is int and 1 <= count <= _LIMITS[name]):
+            raise ValueError(
+                f"{name} must be a whole number from 1 to {_LIMITS[name]:,}, not {count!r}"
+            )
+    is_number = isinstance(learning_rate, int | float) and not isinstance(learning_rate, bool)
+    if learning_rate is not None and not (is_number and 0 < learning_rate < math.inf):
+        raise ValueError(f"learning_rate must be a positive number, not {learning_rate!r}")
+
+
+def _changed(recipe: Recipe, steps: int | None, learning_rate: float | None) -> Recipe:
+    if steps is not None and steps != recipe.steps:
+        warmup = min(recipe.warmup_steps, steps // 10)
+        recipe = replace(recipe, steps=steps, epochs=None, warmup_steps=warmup)
+    return replace(recipe, learning_rate=float(learning_rate or recipe.learning_rate))
+
+
+def _select(preset: str, only: str | None) -> list[Job]:
+    jobs = _PLANS[preset]
     words = set(str(only or "").lower().split())
     chosen = [job for job in jobs if words <= set(job.name.lower().split())]
     if not chosen:
