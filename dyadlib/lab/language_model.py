@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -138,13 +139,16 @@ def _naming_failures(name: str) -> Iterator[None]:
 @contextmanager
 def _quietly() -> Iterator[None]:
     """Hide the loading report, whose findings that matter become errors here."""
-    verbosity = logging.get_verbosity()
+    verbosity, had_bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
     logging.set_verbosity_error()
+    if not sys.stderr.isatty():  # a terminal keeps the bars of a long download
+        logging.disable_progress_bar()
     try:
-        with hub.no_progress_bars():
-            yield
+        yield
     finally:
         logging.set_verbosity(verbosity)
+        if had_bars and not logging.is_progress_bar_enabled():
+            logging.enable_progress_bar()
 
 
 def _first_line(error: Exception) -> str:

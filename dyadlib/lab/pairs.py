@@ -55,6 +55,10 @@ def pairs_from_rows(rows: Iterable[dict[str, Any]], name: str) -> list[Pair]:
     return _to_pairs(enumerate((row.items() for row in rows), 1), f"{name}, row", name)
 
 
+def phenomenon_name(term: str) -> str:
+    return _PHENOMENA.get(term, term)
+
+
 def by_paradigm(pairs: Iterable[Pair]) -> dict[str, list[Pair]]:
     paradigms: dict[str, list[Pair]] = {}
     for pair in pairs:
@@ -162,7 +166,7 @@ def _to_pairs(records: Iterable[Record], place: str, default_paradigm: str) -> l
                 "fill it in on every row"
             )
         paradigm = uid or default_paradigm
-        phenomenon = _PHENOMENA.get(term, term) or paradigm
+        phenomenon = phenomenon_name(term) or paradigm
         pairs.append(Pair(row["good"].strip(), row["bad"].strip(), paradigm, phenomenon))
     return pairs
 

@@ -1,0 +1,100 @@
+import json
+import math
+
+import numpy as np
+import pytest
+import transformers
+from scoring_models import ROWS, lm_eval_scores, random_model, saved, word_tokenizer
+
+from dyadlib import convert
+from dyadlib.cli import main
+
+
+@pytest.fixture
+def blimp(tmp_path, capsys):
+    """Run the command on a model and rows; give its output, or else its error."""
+
+    def run(model, *options, rows=ROWS, status=0):
+        folder = saved(model, tmp_path / "model") if hasattr(model, "config") else model
+        file = tmp_path / "pairs.jsonl"
+        file.write_text("\n".join(map(json.dumps, rows)))
+        capsys.readouterr()
+        code = main(["blimp", str(folder), "--pairs", str(file), *options])
+        out, error = capsys.readouterr()
+        assert (code, out if status else error) == (status, "")
+        return error if status else json.loads(out) if "--json" in options else out
+
+    return run
+
+
+def test_accuracy_is_the_mean_of_paradigms_and_a_tie_is_wrong(blimp):
+    model = random_model("gpt2")
+    texts = ROWS[0]["sentence_good"], ROWS[0]["sentence_bad"]
+    worse, better = np.array(texts)[lm_eval_scores(model, word_tokenizer(), texts).argsort()]
+    cases = [("a", better, worse), ("b", worse, better), ("b", worse, worse), ("b", better, worse)]
+    rows = [{"UID": uid, "sentence_good": good, "sentence_bad": bad} for uid, good, bad in cases]
+    report = blimp(model, "--json", rows=rows)
+    assert report["accuracy"] == pytest.approx((100 + 100 / 3) / 2)
+    assert (report["pairs"], report["ties"]) == (4, 1)
+    report = blimp(model, "--json", "--limit", "1", rows=rows)
+    assert (report["accuracy"], report["pairs"], report["ties"]) == (50, 2, 0)
+    text = blimp(model, "--each", rows=rows)
+    assert "Accuracy: 66.67%" in text and "1 tied" in text and better in text
+
+
+def test_a_saved_dyad_model_scores_as_it_did_in_memory(blimp):
+    model = convert(random_model("gpt_neox"))
+    expected = lm_eval_scores(model, word_tokenizer(), [row["sentence_bad"] for row in ROWS])
+    report = blimp(model, "--json", "--each")
+    np.testing.assert_allclose([pair["score_bad"] for pair in report["each"]], expected, atol=1e-4)
+    assert report["backends"]
+
+
+def test_a_masked_model_is_scored_by_pseudo_likelihood(blimp):
+    report = blimp(random_model("bert", "AutoModelForMaskedLM"), "--json")
+    assert report["method"] == "pseudo-log-likelihood"
+
+
+def test_nan_is_an_error(blimp):
+    model = random_model("gpt2")
+    model.transformer.ln_f.bias.data[0] = math.nan
+    assert "NaN" in blimp(model, "--json", status=2)
+
+
+@pytest.mark.parametrize(
+    ("kind", "auto", "cause"),
+    [
+        ("llama", "AutoModel", "would be random"),
+        ("bert", "AutoModel", "would be random"),
+        ("gpt2", "AutoModelForSequenceClassification", "no trained language-model head"),
+    ],
+)
+def test_a_model_with_no_trained_head_is_refused(blimp, kind, auto, cause):
+    assert cause in blimp(random_model(kind, auto), status=2)
+
+
+def test_a_folder_that_cannot_score_says_why(blimp, tmp_path):
+    folder = tmp_path / "folder"
+    assert "neither a model's folder nor a Hub id" in blimp(folder, status=2)
+    folder.mkdir()
+    assert "no config.json" in blimp(folder, status=2)
+    transformers.T5Config().save_pretrained(folder)
+    assert "encoder-decoder" in blimp(folder, status=2)
+    random_model("gpt2").save_pretrained(folder)
+    assert "no tokenizer" in blimp(folder, status=2)
+    (folder / "model.safetensors").write_bytes(b"cut short")
+    assert "damaged" in blimp(folder, status=2)
+
+
+def test_bad_options_are_named(blimp, capsys):
+    assert "cannot use the device" in blimp("model", "--device", "abacus", status=2)
+    with pytest.raises(SystemExit):
+        main(["blimp", "model", "--limit", "0"])
+    assert "at least 1" in capsys.readouterr().err
+
+
+@pytest.mark.real_data
+def test_the_default_pairs_are_all_of_blimps_paradigms(tmp_path, capsys):
+    assert main(["blimp", str(saved(random_model("gpt2"), tmp_path)), "--limit=2", "--json"]) == 0
+    report = json.loads(capsys.readouterr().out)
+    assert (report["pairs"], len(report["paradigms"]), len(report["phenomena"])) == (134, 67, 12)
