@@ -7,6 +7,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import zmq
+from ipykernel.kernelspec import get_kernel_dict
 from jupyter_client.kernelspec import KernelSpec
 from jupyter_client.manager import AsyncKernelManager
 
@@ -35,9 +37,11 @@ def kernel_manager_class(variables: Mapping[str, str]) -> type[AsyncKernelManage
     class ThisInterpreter(AsyncKernelManager):
         @property
         def kernel_spec(self) -> KernelSpec:
-            return KernelSpec(argv=command, language="python", display_name="Python 3")
+            return KernelSpec(**{**get_kernel_dict(), "argv": command})
 
         async def start_kernel(self, **kwargs: Any) -> None:  # type: ignore[override]
+            if zmq.has("curve"):
+                self.transport_encryption = "auto"  # or ipykernel warns at every start
             await super().start_kernel(**{**kwargs, "env": environment})
 
     return ThisInterpreter

@@ -12,7 +12,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TextIO
 
-import ipykernel  # noqa: F401  (a missing extra shows now, and not as a kernel that dies)
 import nbformat
 import papermill
 from tqdm import tqdm

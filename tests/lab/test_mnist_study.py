@@ -62,6 +62,14 @@ def test_the_real_digits_have_the_checksums_of_the_original_files():
     assert (real.source.name, real.source.is_sample) == ("MNIST", False)
 
 
+@pytest.mark.real_data
+def test_dense_and_dyad_pass_the_bar_at_quick(tmp_path):
+    settings = mnist.choose_settings("quick", arms="IT-4", seeds=1)
+    dense, dyad = mnist.train_all(Run.start("quick", tmp_path), settings, mnist.load_digits("cpu"))
+    assert dense.numbers["accuracy"] > 97.5
+    assert dyad.numbers["accuracy"] > 97.5
+
+
 def save_copy(root, monkeypatch, side=28, label=7, splits=("train", "test"), content=None):
     png = io.BytesIO()
     Image.new("RGB", (side, side), (9, 9, 9)).save(png, "png")

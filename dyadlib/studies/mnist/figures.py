@@ -39,7 +39,12 @@ def accuracy_and_time(results: Sequence[Result]) -> Figure:
             axes.scatter(places, rows[column], color=colour(arm), marker=marker(arm))
     paper = published_accuracy().reindex(arms)
     left.scatter(
-        range(len(arms)), paper, s=400, marker="_", color="#777777", label="paper (unverified)"
+        range(len(arms)),
+        paper,
+        s=400,
+        marker="_",
+        color="#777777",
+        label="paper, on test (unverified)",
     )
     left.legend(loc="lower left", bbox_to_anchor=(0, 1), borderaxespad=0)
     left.set_ylabel(f"{results[0].settings['scored_on']} accuracy (%)")
