@@ -29,7 +29,7 @@ class Settings:
     arms: tuple[str, ...] = ("dense", "IT-4", "OT-4", "DT-4", "IT-8")
 
 
-_FULL = Settings(Recipe(width=512, epochs=20), seeds=5)
+_FULL = Settings(Recipe(width=512, epochs=20, learning_rate=3e-3), seeds=5)
 _PRESETS = {
     "smoke": Settings(Recipe(width=64, epochs=2), seeds=2),
     "quick": Settings(Recipe(width=256, epochs=4), seeds=3),
