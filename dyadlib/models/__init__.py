@@ -1,1 +1,13 @@
-"""Swapping a model's dense layers for DYAD layers, and saving the result."""
+"""Swapping a model's dense layers for DYAD layers, and saving the result.
+
+Importing this package lets transformers' Auto classes and PEFT's LoRA work with converted models.
+It imports neither library.
+"""
+
+from dyadlib.models.deferred import import_after
+from dyadlib.models.summary import summarize
+
+__all__ = ["summarize"]
+
+import_after("transformers.models.auto.configuration_auto", "dyadlib.models.configs")
+import_after("peft", "dyadlib.models.lora")

@@ -3,17 +3,18 @@
 On disk every converted model has the type "dyad", which transformers refuses unless dyadlib is
 there. `DyadConfig` reads the base type from the record and hands over to a subclass of that type's
 config. In memory `config.model_type` stays the base type, so that whatever is looked up by it
-(tokenizers, key renames) is found.
+(tokenizers, key renames, PEFT's default targets) is found.
 """
 
 from __future__ import annotations
 
 import functools
+import json
 from pathlib import Path
 from typing import Any
 
 from transformers.configuration_utils import PreTrainedConfig
-from transformers.models.auto.configuration_auto import CONFIG_MAPPING
+from transformers.models.auto.configuration_auto import CONFIG_MAPPING, AutoConfig
 
 from dyadlib.models import record
 
@@ -58,13 +59,15 @@ class ConvertedConfig:
         register_model_classes(self.stock_class)
 
     def to_dict(self) -> dict[str, Any]:
-        stored = super().to_dict()  # type: ignore[misc]
-        stored["auto_map"] = dict(_AUTO_MAP)
+        return super().to_dict() | {"model_type": self.stock_class.model_type}  # type: ignore[misc]
+
+    def to_json_string(self, use_diff: bool = True) -> str:
+        stored = json.loads(super().to_json_string(use_diff))  # type: ignore[misc]
+        stored |= {"model_type": MODEL_TYPE, "auto_map": _AUTO_MAP}
         # Tools that choose a class by this name must not find the dense one.
-        if stored.get("architectures"):
-            names = stored["architectures"]
+        if names := stored.get("architectures"):
             stored["architectures"] = [PREFIX + name.removeprefix(PREFIX) for name in names]
-        return stored
+        return json.dumps(stored, indent=2, sort_keys=True) + "\n"
 
     @classmethod
     def from_dict(cls, config_dict: dict[str, Any], **kwargs: Any) -> Any:
@@ -91,7 +94,9 @@ def stock_class_named(name: str, parent: type, module: str) -> Any:
     """The class of transformers that the converted class `name` extends, for unpickling."""
     import transformers
 
-    stock = getattr(transformers, name.removeprefix(PREFIX), None) if name.startswith(PREFIX) else None
+    stock = (
+        getattr(transformers, name.removeprefix(PREFIX), None) if name.startswith(PREFIX) else None
+    )
     if not (isinstance(stock, type) and issubclass(stock, parent)):
         raise AttributeError(f"module {module!r} has no attribute {name!r}")
     return stock
@@ -99,3 +104,6 @@ def stock_class_named(name: str, parent: type, module: str) -> Any:
 
 def __getattr__(name: str) -> Any:
     return converted_config_class(stock_class_named(name, PreTrainedConfig, __name__))
+
+
+AutoConfig.register(MODEL_TYPE, DyadConfig, exist_ok=True)

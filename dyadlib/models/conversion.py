@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import warnings
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any, Literal, TypeVar
 
@@ -11,7 +12,7 @@ from torch import nn
 from dyadlib.layer import DyadLinear
 from dyadlib.models import layers
 from dyadlib.models.obstacles import find_obstacles, find_ties
-from dyadlib.models.targets import is_pretrained_model, listing, select
+from dyadlib.models.targets import listing, select
 
 Model = TypeVar("Model", bound=nn.Module)
 
@@ -22,6 +23,7 @@ def convert(
     variant: str = "it",
     targets: str | Sequence[str] = "mlp",
     *,
+    exclude: Sequence[str] = (),
     init: Literal["keep", "fresh"] = "keep",
     backend: str = "auto",
 ) -> Model:
@@ -37,6 +39,7 @@ def convert(
         targets: "mlp", "attention" or "all", which never take embeddings or heads, or a list of
             glob patterns of module names. A layer that cannot be converted is named: in a warning
             for the first three, which leave it dense, and in an error for a pattern.
+        exclude: Glob patterns of layers to keep dense, such as ["transformer.h.0.*"].
         init: "keep" keeps the bias and the dense entries inside the pattern, which ruins a trained
             model. "fresh" draws the paper's initialisation, for training from scratch.
         backend: The backend of every new layer. It is not saved with the model.
@@ -44,10 +47,12 @@ def convert(
     _check_container(model, layers.dense_types(), "DyadLinear.from_dense(layer)")
     if init not in ("keep", "fresh"):
         raise ValueError(f"init must be 'keep' or 'fresh', not {init!r}")
+    if any(getattr(module, "peft_config", None) for module in model.modules()):
+        raise ValueError("the model has PEFT adapters: merge them, or convert before adding them")
 
-    chosen = select(model, targets)
+    chosen = select(model, targets, exclude)
     obstacles = find_obstacles(model, chosen)
-    named = listing([f"{name} ({reason})" for name, reason in obstacles.items()])
+    named = _by_reason(obstacles)
     if obstacles and (not isinstance(targets, str) or len(obstacles) == len(chosen)):
         raise ValueError(f"cannot convert {named}")
 
@@ -61,7 +66,9 @@ def convert(
     # Warnings come before the swap, because a filter may turn them into errors.
     if obstacles:
         warnings.warn(f"these layers stay dense: {named}", stacklevel=2)
-    hosts = [h for h in _pretrained_models(model) if not replacements.keys().isdisjoint(h.modules())]
+    hosts = [
+        h for h in _pretrained_models(model) if not replacements.keys().isdisjoint(h.modules())
+    ]
     for message in _cautions(hosts, init):
         warnings.warn(message, stacklevel=2)
     _apply(model, replacements, hosts)
@@ -95,9 +102,17 @@ def _check_container(model: object, bare: tuple[type, ...], alternative: str) ->
         )
 
 
+def _by_reason(obstacles: dict[str, str]) -> str:
+    """Grouped, so that cutting a long list short never hides a cause."""
+    names = defaultdict(list)
+    for name, reason in obstacles.items():
+        names[reason].append(name)
+    return "; ".join(f"{listing(group)} ({reason})" for reason, group in names.items())
+
+
 def _pretrained_models(module: nn.Module) -> Iterator[Any]:
     """The outermost Hugging Face models in `module`, which may be one itself."""
-    if is_pretrained_model(module):
+    if layers.is_pretrained_model(module):
         yield module
     else:
         for child in module.children():

@@ -32,6 +32,12 @@ def dense_types() -> tuple[type[nn.Module], ...]:
     return (nn.Linear,) if utils is None else (nn.Linear, utils.Conv1D)
 
 
+def is_pretrained_model(module: nn.Module) -> bool:
+    """Whether `module` is a Hugging Face model, found without importing transformers."""
+    modeling = sys.modules.get("transformers.modeling_utils")
+    return modeling is not None and isinstance(module, modeling.PreTrainedModel)
+
+
 def features(layer: Any) -> tuple[int, int]:
     """The input and output width of a dense or DYAD layer."""
     if isinstance(layer, (nn.Linear, DyadLinear)):

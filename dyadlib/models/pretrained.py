@@ -13,7 +13,7 @@ from transformers import CONFIG_MAPPING, PreTrainedModel
 from transformers.models.auto import modeling_auto
 
 from dyadlib.layer import DyadLinear
-from dyadlib.models import auto, layers, record
+from dyadlib.models import layers, record
 from dyadlib.models.configs import PREFIX, converted_config_class, stock_class_named
 
 
@@ -79,7 +79,6 @@ def converted_model_class(stock: Any) -> Any:
 @functools.cache
 def register_model_classes(stock_config: Any) -> None:
     """Give the converted config every Auto class that `stock_config` has."""
-    auto.register()
     for name, mapping in vars(modeling_auto).items():
         if name.startswith("MODEL_") and name.endswith("MAPPING") and stock_config in mapping:
             try:
@@ -143,7 +142,9 @@ def _stored_layers(root: nn.Module, stored: dict[str, Any]) -> dict[nn.Module, n
         if name in stored:
             if not isinstance(module, layers.dense_types()):
                 raise ValueError(f"the config lists {name} as converted, but it is not linear")
-            replacements[module] = layers.to_dyad(module, **stored[name], fresh=True, backend="auto")
+            replacements[module] = layers.to_dyad(
+                module, **stored[name], fresh=True, backend="auto"
+            )
     return replacements
 
 

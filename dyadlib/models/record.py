@@ -47,8 +47,9 @@ def check(record: Any) -> dict[str, Any]:
 
 
 def _settings(root: nn.Module, skip: set[nn.Module]) -> dict[str, dict[str, Any]]:
+    # An adapter wraps a layer as its `base_layer`, and is saved apart from the model.
     return {
-        name: {"n_dyad": module.n_dyad, "variant": module.variant}
+        name.removesuffix(".base_layer"): {"n_dyad": module.n_dyad, "variant": module.variant}
         for name, module in root.named_modules(remove_duplicate=False)
         if isinstance(module, DyadLinear) and module not in skip
     }

@@ -1,0 +1,74 @@
+"""LoRA through PEFT on DYAD layers."""
+
+import copy
+
+import peft
+import pytest
+import torch
+from tiny_architectures import dyad_names, inputs_for, tiny_model
+from torch.testing import assert_close
+from transformers import AutoModelForCausalLM
+
+from dyadlib import convert, densify
+
+pytestmark = pytest.mark.filterwarnings("ignore:fan_in_fan_out")
+
+
+def with_lora(model, **options):
+    """Random adapters, since the default ones start at zero and would change nothing."""
+    torch.manual_seed(2)
+    config = peft.LoraConfig(**{"r": 2, "init_lora_weights": False} | options)
+    return peft.get_peft_model(model, config).eval()
+
+
+def logits(model):
+    return model(**inputs_for(tiny_model("opt"))).logits
+
+
+@pytest.mark.parametrize("target_modules", [None, "all-linear"])
+@pytest.mark.parametrize(("model_type", "targets"), [("llama", "mlp"), ("gpt2", "all")])
+def test_adapters_go_where_they_go_in_the_dense_twin(model_type, targets, target_modules):
+    model = convert(tiny_model(model_type), targets=targets, init="fresh")
+    twin, before = densify(copy.deepcopy(model)), logits(model)
+    model, twin = (with_lora(m, target_modules=target_modules) for m in (model, twin))
+    assert model.targeted_module_names == twin.targeted_module_names
+    assert_close(logits(model), logits(twin))
+    assert not torch.allclose(logits(model), before, atol=1e-3)
+
+    for side in (model, twin):
+        logits(side).square().mean().backward()
+    assert_close(*({n: p.grad for n, p in side.named_parameters()} for side in (model, twin)))
+
+
+def test_a_saved_adapter_loads_with_its_base_model(tmp_path):
+    convert(tiny_model("opt"), init="fresh").save_pretrained(tmp_path / "base")
+    base = AutoModelForCausalLM.from_pretrained(tmp_path / "base")
+    model = with_lora(base, target_modules="all-linear", task_type="CAUSAL_LM")
+    model.save_pretrained(tmp_path / "adapter")
+    for auto in (peft.AutoPeftModelForCausalLM, AutoModelForCausalLM):
+        loaded = auto.from_pretrained(tmp_path / "adapter")
+        assert len(dyad_names(loaded)) == 4
+        assert_close(logits(loaded), logits(model))
+
+
+@pytest.mark.parametrize("model_type", ["opt", "gpt2"])
+def test_merging_is_refused_until_the_model_is_dense(model_type):
+    model = with_lora(convert(tiny_model(model_type), init="fresh"), target_modules="all-linear")
+    expected = logits(model)
+    with pytest.raises(ValueError, match="cannot be merged"):
+        model.merge_and_unload()
+    assert_close(logits(model), expected)
+    merged = densify(model).merge_and_unload()
+    assert type(merged) is type(tiny_model(model_type))
+    assert_close(logits(merged), expected)
+
+
+@pytest.mark.parametrize("options", [{"use_dora": True}, {"init_lora_weights": "pissa"}])
+def test_variants_that_need_the_matrix_are_refused(options):
+    with pytest.raises(ValueError, match="plain LoRA"):
+        with_lora(convert(tiny_model("opt")), target_modules=["fc1"], **options)
+
+
+def test_converting_after_adding_adapters_is_refused():
+    with pytest.raises(ValueError, match="PEFT adapters"):
+        convert(with_lora(tiny_model("opt")))
