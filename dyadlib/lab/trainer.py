@@ -184,8 +184,9 @@ class _ResumableTrainer(Trainer):
     def _load_from_checkpoint(self, resume_from_checkpoint: str, model: Any = None) -> None:
         # GPT-NeoX saves its head under another name, which only from_pretrained knows. The
         # Trainer's own loader warns, and goes on with an untrained head.
-        saved = type(self.model).from_pretrained(resume_from_checkpoint)
-        self.model.load_state_dict(saved.state_dict())
+        training: Any = self.model
+        saved = type(training).from_pretrained(resume_from_checkpoint)
+        training.load_state_dict(saved.state_dict())
 
 
 class _LogLastStep(TrainerCallback):

@@ -12,6 +12,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from dyadlib import DyadLinear
 from dyadlib.lab import trainer, training
+from dyadlib.lab.corpus import describe_words, grammar_corpus
 from dyadlib.lab.run import Run
 from dyadlib.lab.training_plans import plan
 
@@ -184,3 +185,26 @@ def test_gpu_presets_refuse_a_cpu_before_loading_text(tmp_path, monkeypatch, pre
     monkeypatch.setattr(training, "tokenize", refuse_to_train)
     with pytest.raises(RuntimeError, match=f"the {preset} preset needs a CUDA GPU"):
         training.pretrained_models(Run(preset, tmp_path))
+
+
+def test_paper_jobs_train_and_are_named_by_the_words_read(tmp_path, monkeypatch):
+    """The paper's plan, shrunk: epochs, a constant rate, OPT-350m's layout and two corpora."""
+
+    def shrunk(job):
+        sizes = {"layers": 1, "width": 32, "heads": 1, "vocabulary": 400, "embedding_width": 16}
+        recipe = {"length": 16, "epochs": 2, "warmup_steps": 2, "learning_rate": 1e-2}
+        return replace(
+            job,
+            architecture=replace(job.architecture, **sizes),
+            text=replace(job.text, tokenizer=400),
+            recipe=replace(job.recipe, use_gpu=False, **recipe),
+        )
+
+    sentences = {"10M": 1000, "100M": 1500}
+    monkeypatch.setattr(training, "plan", lambda *args: [shrunk(job) for job in plan(*args)])
+    monkeypatch.setattr(training, "babylm", lambda track, _: grammar_corpus(sentences[track]))
+    trained = training.pretrained_models(Run("paper", tmp_path), "OPT-350m IT-4")
+    for model, count in zip(trained, sentences.values(), strict=True):
+        words, numbers = describe_words(grammar_corpus(count).words), model.result.numbers
+        assert model.label == f"OPT-350m ({words}) IT-4"
+        assert 0 <= numbers["tokens_seen"] - 2 * numbers["train_tokens"] < 32 * 16
