@@ -53,7 +53,9 @@ def run(args: argparse.Namespace) -> int:
     report |= _summary(pairs, scores) | {"backends": sorted(used)}
     if args.each:
         report["each"] = _each(pairs, scores)
-    print(json.dumps(report, allow_nan=False) if args.json else _as_text(report))
+    text = json.dumps(report, allow_nan=False) if args.json else _as_text(report)
+    encoding = sys.stdout.encoding or "utf-8"  # a letter that it lacks must not lose the result
+    print(text.encode(encoding, "backslashreplace").decode(encoding))
     return 0
 
 
@@ -64,12 +66,16 @@ def _positive(text: str) -> int:
 
 
 def _load_pairs(path: str | None, limit: int | None) -> list[Pair]:
+    from dyadlib.lab.pair_slips import likely_slips
     from dyadlib.lab.pairs import first_per_paradigm, read_pairs
 
     if path == "":
         raise ValueError("--pairs is empty: name a file or a folder")
     if path is not None:
-        return first_per_paradigm(read_pairs(path), limit)
+        pairs = first_per_paradigm(read_pairs(path), limit)
+        for slip in likely_slips(pairs):
+            print(f"dyadlib blimp: warning: {slip}", file=sys.stderr)
+        return pairs
 
     from dyadlib.lab.data import DataUnavailable
     from dyadlib.lab.pair_sets import blimp_pairs

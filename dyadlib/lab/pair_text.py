@@ -5,6 +5,7 @@ from __future__ import annotations
 import codecs
 import gzip
 import io
+import re
 import zlib
 from pathlib import Path
 
@@ -43,7 +44,9 @@ def read_text(file: Path) -> str:
         raise ValueError(f"{file} is binary, or UTF-16 with no byte-order mark: save it as UTF-8")
     # Files joined end to end carry a mark at each seam; DOS tools end a file with Ctrl-Z.
     text = text.replace("\ufeff", "").rstrip("\x1a")
-    return text.replace("\r\n", "\n").replace("\r", "\n")
+    text = text.replace("\r\n", "\n").replace("\r", "\n")
+    fenced = re.fullmatch(r"```\w*(\n.*\n)```\s*", text, re.DOTALL)  # pasted from Markdown
+    return fenced[1] if fenced else text
 
 
 def _read_bytes(file: Path) -> bytes:

@@ -46,13 +46,18 @@ def pack(sequences: Iterable[Tokens], width: int) -> list[Row]:
     return sorted(rows, key=len, reverse=True)
 
 
-def batches(rows: Sequence[Row], slots: int, size: int | None) -> Iterator[Sequence[Row]]:
-    """Runs of `size` rows, or else of as many as fit in `slots` when padded to the first."""
+def batches(
+    rows: Sequence[Row], slots: int, size: int | None, padded: bool
+) -> Iterator[Sequence[Row]]:
+    """Runs of `size` rows, or else of as many as fit in `slots`. Unless `padded`, of one width."""
     start = 0
     while start < len(rows):
         count = size or max(1, slots // len(rows[start]))
-        yield rows[start : start + count]
-        start += count
+        batch = rows[start : start + count]
+        if not padded:
+            batch = [row for row in batch if len(row) == len(batch[0])]
+        yield batch
+        start += len(batch)
 
 
 def ancestor_mask(positions: torch.Tensor) -> torch.Tensor:

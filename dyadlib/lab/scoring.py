@@ -79,7 +79,8 @@ def log_probabilities(
         if not as_trees:
             rows = pack(distinct, width=0)
         with tqdm(total=len(distinct), unit=" sentences", disable=not progress, leave=False) as bar:
-            for batch in batches(rows, _batch_slots(model), batch_size):
+            # A model that failed the trial may feel padding too, as ProphetNet does.
+            for batch in batches(rows, _batch_slots(model), batch_size, padded=as_trees):
                 scored = _token_log_probabilities(model, batch, as_trees)
                 totals |= {sequence: math.fsum(values) for sequence, values in scored.items()}
                 _check_numbers({key: totals[key] for key in scored}, sequences, sentences)

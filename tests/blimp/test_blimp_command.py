@@ -1,5 +1,7 @@
+import io
 import json
 import math
+import sys
 
 import numpy as np
 import pytest
@@ -84,6 +86,17 @@ def test_a_folder_that_cannot_score_says_why(blimp, tmp_path):
     assert "no tokenizer" in blimp(folder, status=2)
     (folder / "model.safetensors").write_bytes(b"cut short")
     assert "damaged" in blimp(folder, status=2)
+
+
+def test_slips_are_warned_of_and_an_ascii_terminal_gets_its_result(tmp_path, capsys, monkeypatch):
+    file, folder = tmp_path / "pairs.csv", saved(random_model("gpt2"), tmp_path / "model")
+    file.write_text("sentence_good,sentence_bad\nZoë\xa0is.,Zoë are.\n", encoding="utf-8")
+    terminal = io.TextIOWrapper(io.BytesIO(), "ascii", write_through=True)
+    with monkeypatch.context() as patch:
+        patch.setattr(sys, "stdout", terminal)
+        assert main(["blimp", str(folder), "--pairs", str(file), "--each"]) == 0
+    assert rb"Zo\xeb are." in terminal.buffer.getvalue()
+    assert "warning: in 1 pair(s)" in capsys.readouterr().err
 
 
 def test_bad_options_are_named(blimp, capsys):

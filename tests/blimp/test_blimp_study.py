@@ -42,13 +42,14 @@ def binding(right, of=1000):
 
 
 def test_each_benchmark_has_its_own_mean():
-    right = {("x", "a"): [1, 1], ("x", "b"): [0, 0], ("y", "c"): [1, 0, 0, 0]}
+    right = {("x", "a"): [1, 1], ("x", "b"): [0, 0], ("y", "c"): [1, 0, 0, 0.5]}  # 0.5: a tie
     sizes = {("x", "a"): 30, ("x", "b"): 10, ("y", "c"): 4}
     whole, filtered = blimp.estimate(
         [result("dense", right, name, sizes=sizes) for name in (BLIMP, FILTERED)]
     )
     assert whole.total[0] == pytest.approx((100 + 0 + 25) / 3)
     assert filtered.total[0] == pytest.approx((75 + 25) / 2)
+    assert filtered.ties_halved == pytest.approx((75 + 37.5) / 2)
 
 
 def test_the_interval_over_pairs_is_the_binomial_one():

@@ -9,6 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from dyadlib.lab import pair_sets, pair_text
+from dyadlib.lab.pair_slips import likely_slips
 from dyadlib.lab.pairs import Pair, first_per_paradigm, read_pairs, sample_per_paradigm
 
 TWINS = [("Zoë waits, alone.", "Zoë wait, alone."), ('"No," he said.', '"No," him said.')]
@@ -42,6 +43,7 @@ SAME_PAIRS = {
     "SEMICOLONS.CSV": "sep=;\n" + table(delimiter=";"),
     "quoted.csv": table(quoting=csv.QUOTE_ALL),
     "titled.csv": "My pairs,\n,\n" + table() + ",\n",
+    "pasted.csv": f"```csv\n{table()}```\n",
     "mac.csv": table(lineterminator="\r"),
     "other_order.csv": table(
         [("", "Sentence Bad", "SENTENCE_GOOD")] + [(1, b, g) for g, b in TWINS]
@@ -118,6 +120,21 @@ def test_a_folder_is_its_files_of_pairs(tmp_path):
     (tmp_path / "a.jsonl.gz").write_bytes(gzip.compress(JSONL.encode()))
     with pytest.raises(ValueError, match="same pairs twice"):
         read_pairs(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("pair", "slip"),
+    [
+        (Pair("It\u2019s here.", "It're here.", "a", "x"), "u2019"),
+        (Pair("It is.", "It\xa0are.", "a", "x"), "xa0"),
+        (Pair("It is.", "It are.", "A.", "x"), "UID values 'a' and 'A.'"),
+        (Pair("It is.", "It are.", "b", "X"), "linguistics_term values 'x' and 'X'"),
+    ],
+)
+def test_likely_slips_are_named(pair, slip):
+    sound = Pair("Zoë\u2019s dog is.", "Zoë\u2019s dog are.", "a", "x")
+    (message,) = likely_slips([sound, pair])
+    assert slip in message
 
 
 def test_limits_and_samples_count_within_each_paradigm():

@@ -35,6 +35,14 @@ def test_scores_equal_lm_evals_at_any_batch_size(kind):
         np.testing.assert_allclose(scores, expected, rtol=0, atol=1e-4)
 
 
+def test_a_model_that_feels_padding_is_not_padded():
+    model, tokenizer = random_model("bloom"), word_tokenizer()
+    model.lm_head.register_forward_hook(lambda _, inputs, logits: logits / logits.shape[1])
+    expected = lm_eval_scores(model, tokenizer, SENTENCES, batch_size=1)
+    scores = scoring.log_probabilities(model, tokenizer, SENTENCES)
+    np.testing.assert_allclose(scores, expected, atol=1e-4)
+
+
 @pytest.mark.parametrize("variant", ["it", "ot", "dt"])
 def test_converted_model_scores_equal_lm_evals(variant):
     model, tokenizer = convert(random_model("opt"), variant=variant), word_tokenizer()

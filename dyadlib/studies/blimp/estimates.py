@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -24,6 +25,7 @@ class Score:
     results: list[Result]  # one for each seed
     seed_totals: list[float]
     total: np.ndarray
+    ties_halved: float  # the total if a coin settled each tie
     phenomena: dict[str, np.ndarray]
     paradigms: dict[str, float]
 
@@ -42,20 +44,14 @@ def estimate(results: Sequence[Result]) -> list[Score]:
 def _on_the_same_pairs(results: list[Result]) -> list[Score]:
     benchmark, layout = results[0].settings["benchmark"], results[0].numbers["paradigms"]
     rng = np.random.default_rng(0)
-    paradigms = {}  # each (results, draws)
-    members: dict[str, list[str]] = {}
-    for name, entry in layout.items():
-        right = np.array([unpack_verdicts(result.numbers["paradigms"][name]) for result in results])
+    paradigms, tied = {}, {}  # (results, draws) and (results,) for each paradigm
+    for name in layout:
+        entries = [result.numbers["paradigms"][name] for result in results]
+        right = np.array([unpack_verdicts(entry) for entry in entries])
         paradigms[name] = 100 * intervals.over_items(right, rng)
-        members.setdefault(entry["phenomenon"], []).append(name)
-    # BabyLM pools a phenomenon's pairs, so in a sample each paradigm weighs what it does there.
-    phenomena = {
-        phenomenon: np.average(
-            [paradigms[name] for name in names], 0, [layout[name]["size"] for name in names]
-        )
-        for phenomenon, names in sorted(members.items())
-    }
-    total = np.mean(list((phenomena if benchmark == FILTERED else paradigms).values()), axis=0)
+        tied[name] = np.array([100 * entry["ties"] / entry["scored"] for entry in entries])
+    phenomena, total = _means(benchmark, layout, paradigms)
+    _, total_tied = _means(benchmark, layout, tied)
 
     scores = []
     for model in dict.fromkeys(result.settings["model"] for result in results):
@@ -71,6 +67,7 @@ def _on_the_same_pairs(results: list[Result]) -> list[Score]:
                 own,
                 seed_totals=total[rows, 0].tolist(),
                 total=intervals.over_seeds(total[rows], seeds),
+                ties_halved=float(np.mean(total[rows, 0] + total_tied[rows] / 2)),
                 phenomena={
                     name: intervals.over_seeds(draws[rows], seeds)
                     for name, draws in phenomena.items()
@@ -79,3 +76,21 @@ def _on_the_same_pairs(results: list[Result]) -> list[Score]:
             )
         )
     return scores
+
+
+def _means(
+    benchmark: str, layout: dict[str, Any], paradigms: dict[str, np.ndarray]
+) -> tuple[dict[str, np.ndarray], np.ndarray]:
+    """The mean of each phenomenon, and the benchmark's own total."""
+    members: dict[str, list[str]] = {}
+    for name, entry in layout.items():
+        members.setdefault(entry["phenomenon"], []).append(name)
+    # BabyLM pools a phenomenon's pairs, so in a sample each paradigm weighs what it does there.
+    phenomena = {
+        phenomenon: np.average(
+            [paradigms[name] for name in names], 0, [layout[name]["size"] for name in names]
+        )
+        for phenomenon, names in sorted(members.items())
+    }
+    parts = phenomena if benchmark == FILTERED else paradigms
+    return phenomena, np.mean(list(parts.values()), axis=0)

@@ -28,17 +28,24 @@ Scorer = Callable[[list[str]], np.ndarray]
 
 
 def score_pretrained(
-    run: Run, settings: Settings, benchmarks: Sequence[PairSet], only: str | None = None
+    run: Run,
+    settings: Settings,
+    benchmarks: Sequence[PairSet],
+    only: str | None = None,
+    **changes: Any,
 ) -> list[Result]:
-    """Score the preset's models, training any that are missing, and each corpus's unigrams."""
-    models = pretrained_models(run, only, need_weights=False)
+    """Score the preset's models, training any that are missing, and each corpus's unigrams.
+
+    `only` and `changes` choose the models, as in `pretrained_models`.
+    """
+    models = pretrained_models(run, only, need_weights=False, **changes)
     floors: dict[tuple[int, ...], Pretrained] = {}
     for model in models:
         floors.setdefault(model.token_counts, model)
 
     def load(model: Pretrained) -> LanguageModel:
         if sealed_notes(model.folder) is None:  # stored scores outlive weights; new ones need them
-            pretrained_models(run, only)
+            pretrained_models(run, only, **changes)
         return load_language_model(model.folder)
 
     def neural(model: Pretrained) -> Scorer:
@@ -49,6 +56,7 @@ def score_pretrained(
 
     score = _Evaluation(run, benchmarks, settings.pairs).score
     results = []
+    who: dict[str, str | None]
     with progress_bar("Scoring", len(models) + len(floors)) as bar:
         for model in models:
             who = {"model": model.label, "architecture": model.architecture, "arm": model.arm}

@@ -37,6 +37,7 @@ def accuracy_table(scores: Sequence[Score]) -> pd.DataFrame:
                 | {
                     "pairs": _sum(score.results[0], "scored"),
                     "ties": fmean(_sum(result, "ties") for result in score.results),
+                    "ties_halved": score.ties_halved,
                     "validation_loss": fmean(map(_loss, score.results)),
                 }
             )
@@ -101,7 +102,7 @@ def by_seed(scores: Sequence[Score]) -> pd.DataFrame:
     rows: dict[tuple[str, int | None], dict[str, object]] = {}
     for score in (score for score in scores if score.architecture):
         for result, total in zip(score.results, score.seed_totals, strict=True):
-            first = {
+            first: dict[str, object] = {
                 "model": score.model,
                 "seed": result.seed,
                 "backends": " ".join(result.numbers["backends"]) or "nn.Linear",
@@ -151,8 +152,7 @@ def _comparison(score: Score, dense: Score) -> str:
 def _alone(score: Score) -> str:
     text = "{} gets {:.1f}% ({:.1f} to {:.1f})".format(score.model, *interval(score.total))
     if score.arm == UNIGRAM:
-        tied = _sum(score.results[0], "ties") / _sum(score.results[0], "scored")
-        text += f", with {tied:.0%} of the pairs tied and so wrong"
+        text += f", or {score.ties_halved:.1f}% if a coin settles its ties"
     return text + "."
 
 
