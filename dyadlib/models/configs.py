@@ -40,7 +40,8 @@ class DyadConfig(PreTrainedConfig):
                 f"this DYAD model is built on the model type {base_type!r}, which the installed "
                 "transformers does not know"
             )
-        return converted_config_class(CONFIG_MAPPING[base_type]).from_dict(config_dict, **kwargs)
+        stock: Any = CONFIG_MAPPING[base_type]
+        return converted_config_class(stock).from_dict(config_dict, **kwargs)
 
 
 class ConvertedConfig:

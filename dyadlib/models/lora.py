@@ -29,7 +29,9 @@ class DyadLoraLinear(Linear):
             warnings.filterwarnings("ignore", "Unsupported layer type")
             super().__init__(*args, **kwargs)
 
-    def update_layer(self, *args: Any, config: Any, **kwargs: Any) -> None:
+    def update_layer(
+        self, adapter_name: str, r: int, lora_alpha: int, config: Any, **kwargs: Any
+    ) -> None:
         if _is_dyad(self) and (
             config.init_lora_weights not in (True, False, "gaussian")
             or self.resolve_lora_variant(config=config) is not None
@@ -38,7 +40,7 @@ class DyadLoraLinear(Linear):
                 "DYAD layers take plain LoRA, with init_lora_weights True, False or 'gaussian'. "
                 "For variants such as DoRA or PiSSA, call dyadlib.densify(model) first"
             )
-        super().update_layer(*args, config=config, **kwargs)
+        super().update_layer(adapter_name, r, lora_alpha, config=config, **kwargs)
 
     def merge(self, *args: Any, **kwargs: Any) -> None:
         if _is_dyad(self):

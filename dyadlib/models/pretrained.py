@@ -24,7 +24,7 @@ class ConvertedModel:
 
     def __init__(self: Any, config: Any, *args: Any, **kwargs: Any) -> None:
         stored = record.check(getattr(config, "dyad", None))
-        super().__init__(config, *args, **kwargs)
+        super().__init__(config, *args, **kwargs)  # type: ignore[call-arg]
         replacements = _stored_layers(self.base_model, stored["layers"])
         replacements |= _stored_layers(self, stored["head_layers"])
         layers.swap(self, replacements)

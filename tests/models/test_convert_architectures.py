@@ -15,7 +15,8 @@ FAMILIES = {
     "AutoModelForCausalLM": "opt gpt2 gpt_neox llama olmo olmo2 mistral mixtral qwen2 qwen3 "
     "qwen2_moe gemma2 phi phi3 falcon bloom gptj gpt_bigcode codegen starcoder2 mpt xglm ctrl "
     "mamba rwkv",
-    "AutoModelForMaskedLM": "bert roberta distilbert albert electra deberta-v2 modernbert mpnet xlm",
+    "AutoModelForMaskedLM": "bert roberta distilbert albert electra deberta-v2 modernbert "
+    "mpnet xlm",
     "AutoModelForSeq2SeqLM": "t5 mt5 bart pegasus",
     "AutoModelForImageClassification": "vit beit dinov2 convnext swin",
     "AutoModel": "clip wav2vec2 wavlm whisper",
