@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 VARIANTS = ("it", "ot", "dt")
+Sizes = tuple[int, int, int, bool, bool]  # inputs, outputs, n, strided in, strided out
 
 
 def _whole_number(name: str, value: int, least: int) -> int:
@@ -34,6 +35,8 @@ class Pattern:
     weight_shape: tuple[int, int, int] = field(init=False, repr=False)
     strided_in: bool = field(init=False, repr=False)
     strided_out: bool = field(init=False, repr=False)
+    sizes: Sizes = field(init=False, repr=False)
+    transposed_sizes: Sizes = field(init=False, repr=False)
 
     def __post_init__(self) -> None:
         self.in_features = _whole_number("in_features", self.in_features, 0)
@@ -46,6 +49,16 @@ class Pattern:
         self.weight_shape = (2 * self.n_dyad, self.block_out, self.block_in)
         self.strided_in = self.variant != "ot"
         self.strided_out = self.variant != "it"
+        widths, strides = (self.in_features, self.out_features), (self.strided_in, self.strided_out)
+        self.sizes = (*widths, self.n_dyad, *strides)
+        self.transposed_sizes = (*widths[::-1], self.n_dyad, *strides[::-1])
+
+    def __reduce__(self) -> tuple[type, tuple[int, int, int, str]]:
+        return Pattern, self.arguments  # so that pickles do not depend on the derived fields
+
+    @property
+    def arguments(self) -> tuple[int, int, int, str]:
+        return self.in_features, self.out_features, self.n_dyad, self.variant
 
     def transposed(self) -> "Pattern":
         """The pattern of the transposed matrix, whose weight is `weight.mT`."""

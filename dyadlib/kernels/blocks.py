@@ -1,5 +1,7 @@
 """Moving between features and DYAD's blocks, for the backends written in torch."""
 
+import math
+
 import torch
 from torch import Tensor
 
@@ -8,22 +10,23 @@ from dyadlib.pattern import Pattern
 
 def as_rows(x: Tensor, width: int) -> Tensor:
     """(..., features) as (tokens, width), zero-padded on the right."""
-    rows = x.unsqueeze(0).flatten(0, -2)
+    rows = x.reshape(math.prod(x.shape[:-1]), x.shape[-1])
     missing = width - rows.shape[1]
     return torch.nn.functional.pad(rows, (0, missing)) if missing else rows
 
 
 def split(rows: Tensor, n: int, strided: bool) -> Tensor:
     """A view of (tokens, n * w) as (n, tokens, w): block i's contiguous or strided slice."""
-    width = rows.shape[1] // n
+    tokens, width = rows.shape[0], rows.shape[1] // n
     if strided:
-        return rows.unflatten(1, (width, n)).permute(2, 0, 1)  # feature k * n + i
-    return rows.unflatten(1, (n, width)).permute(1, 0, 2)  # feature i * w + k
+        return rows.view(tokens, width, n).permute(2, 0, 1)  # feature k * n + i
+    return rows.view(tokens, n, width).permute(1, 0, 2)  # feature i * w + k
 
 
 def join(blocks: Tensor, strided: bool) -> Tensor:
     """The inverse of `split`: (n, tokens, w) as (tokens, n * w)."""
-    return (blocks.permute(1, 2, 0) if strided else blocks.permute(1, 0, 2)).flatten(1)
+    n, tokens, width = blocks.shape
+    return blocks.permute((1, 2, 0) if strided else (1, 0, 2)).reshape(tokens, n * width)
 
 
 def add_halves(from_u: Tensor, from_v: Tensor, pattern: Pattern) -> Tensor:

@@ -28,3 +28,7 @@ def weight_grad(grad: Tensor, x: Tensor, pattern: Pattern) -> Tensor:
     of_u = split(grads, n, False).mT.bmm(split(rows, n, False))
     of_v = split(grads, n, pattern.strided_out).mT.bmm(split(rows, n, pattern.strided_in))
     return torch.cat([of_u, of_v])
+
+
+def bias_grad(grad: Tensor) -> Tensor:
+    return as_rows(grad, grad.shape[-1]).sum(0)
