@@ -1,0 +1,29 @@
+# make reproduce    runs the notebooks; ARGS="mnist --preset cpu" goes to `dyadlib reproduce`
+# make test         runs the tests and, at the smoke preset, the notebooks; ARGS goes to pytest
+# make lint         runs ruff and mypy
+# Each first sets up .venv, which is the only step that needs a network.
+
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALLED := .venv/installed
+
+.PHONY: reproduce test lint install
+
+reproduce: $(INSTALLED)
+	$(BIN)/dyadlib reproduce $(ARGS)
+
+test: $(INSTALLED)
+	$(BIN)/pytest --nbval-lax --nbval-current-env $(ARGS)
+
+lint: $(INSTALLED)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+install: $(INSTALLED)
+
+$(INSTALLED): pyproject.toml constraints.txt CMakeLists.txt $(wildcard dyadlib/kernels/csrc/*)
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "dyadlib needs Python 3.11 or later: set PYTHON")'
+	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --disable-pip-version-check -c constraints.txt -e '.[test]'
+	touch $@
