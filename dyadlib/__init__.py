@@ -3,8 +3,9 @@
 from typing import Any
 
 from dyadlib.layer import DyadLinear
+from dyadlib.mlp import DyadMLP
 
-__all__ = ["DyadLinear", "convert", "densify"]
+__all__ = ["DyadLinear", "DyadMLP", "convert", "densify"]
 
 
 def __getattr__(name: str) -> Any:

@@ -41,8 +41,7 @@ def linear(
         return x.tracer.create_proxy("call_function", traced_linear, arguments, {})
     operands.check_input(x, pattern.in_features)
     if torch._C._is_any_autocast_enabled():
-        x, weight = operands.autocast(x), operands.autocast(weight)
-        bias = None if bias is None else operands.autocast(bias)
+        x, weight, bias = operands.autocast(x), operands.autocast(weight), operands.autocast(bias)
     operands.check_parameters(x, weight, bias, pattern)
 
     backend = choose(backend, x, weight, bias)

@@ -1,5 +1,7 @@
 """What every backend needs of its operands, and what the native one needs besides."""
 
+from typing import TypeVar
+
 import torch
 from torch import Tensor, nn
 from torch.autograd import forward_ad
@@ -8,10 +10,13 @@ from dyadlib.kernels import extension, native
 from dyadlib.pattern import Pattern
 
 _PLAIN_TYPES = (Tensor, nn.Parameter)
+_Operand = TypeVar("_Operand", Tensor, Tensor | None)
 
 
-def autocast(tensor: Tensor) -> Tensor:
+def autocast(tensor: _Operand) -> _Operand:
     """Cast as autocast does for `F.linear`."""
+    if tensor is None:
+        return None
     device = tensor.device.type
     if device == "meta" or not torch.is_autocast_enabled(device):
         return tensor
