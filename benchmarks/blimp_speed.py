@@ -8,6 +8,7 @@ charged for loading its 67 tasks, and it is credited with the best of several ba
 
 import argparse
 import json
+import logging
 import time
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -86,6 +87,7 @@ def main() -> None:
     if min(args.limit, args.small_limit, args.rounds, *args.batch_sizes) < 1:
         parser.error("limits, batch sizes and rounds must be at least 1")
 
+    logging.getLogger("lm_eval").setLevel(logging.ERROR)  # it warns of each preloaded model
     pairs = blimp_pairs()
     cases = {
         "small OPT": (small_model(pairs), args.small_limit),

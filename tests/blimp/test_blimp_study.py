@@ -75,6 +75,15 @@ def test_no_margin_is_claimed_when_dense_is_at_chance():
     assert "no margin to keep" in blimp.answer(scores)
 
 
+@pytest.mark.parametrize(("right", "is_below"), [(540, True), (560, False)])
+def test_the_floor_to_pass_has_its_ties_halved(right, is_below):
+    floor = result("unigram", {("binding", "principle_A_case_1"): [1] * 100 + [0.5] * 900})
+    floor.settings["architecture"] = None
+    answer = blimp.answer(blimp.estimate([result("dense", binding(right)), floor]))
+    assert "55.0% if a coin settles its ties" in answer
+    assert ("No model trained here passes" in answer) == is_below
+
+
 def test_seeds_that_disagree_widen_the_interval_but_not_a_steady_gap():
     results = [
         result(arm, binding(right + extra), seed=seed)

@@ -1,5 +1,6 @@
 import math
 import os
+from importlib.resources import files
 
 import numpy as np
 import pytest
@@ -161,12 +162,17 @@ def test_unigram_scores_are_add_one_frequencies_whatever_the_order():
 def test_gpt2_agrees_with_the_stock_blimp_task(monkeypatch):
     import lm_eval
     from lm_eval.models.huggingface import HFLM
+    from lm_eval.tasks import TaskManager
 
     loaded = load_language_model("openai-community/gpt2", device="cpu")
     pairs = [pair for pair in first_per_paradigm(blimp_pairs(), 12) if pair.paradigm == "wh_island"]
     monkeypatch.chdir(os.environ["DYADLIB_DATA"])  # where the stock task finds nyu-mll/blimp
     harness = HFLM(loaded.model, tokenizer=loaded.tokenizer, batch_size=8)
-    stock = lm_eval.simple_evaluate(harness, tasks=["blimp_wh_island"], limit=12, bootstrap_iters=0)
+    # Only BLiMP's folder: indexing every stock task takes longer than the test.
+    tasks = TaskManager(include_path=str(files("lm_eval.tasks") / "blimp"), include_defaults=False)
+    stock = lm_eval.simple_evaluate(
+        harness, tasks=["blimp_wh_island"], limit=12, task_manager=tasks
+    )
     expected = [
         [s for s, _ in row["filtered_resps"]] for row in stock["samples"]["blimp_wh_island"]
     ]

@@ -34,6 +34,9 @@ def accuracy_figure(scores: Sequence[Score]) -> Figure:
     for axes, group, table in zip(panels[:, 0], groups, published, strict=True):
         for place, score in enumerate(group):
             _plot(axes, [score.total], [place], score)
+            if score.arm == UNIGRAM:
+                axes.plot(score.ties_halved, place, marker="|", markersize=9, color="#777777")
+                axes.text(score.ties_halved, place, "  ties halved", va="center", color="#777777")
         for place, name in enumerate(table, len(group)):
             axes.plot(table[name]["total"], place, **_published_look(name))
         _label_rows(axes, [*(s.model for s in group), *(f"{n} (published)" for n in table)])

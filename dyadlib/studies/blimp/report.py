@@ -128,6 +128,11 @@ def answer(scores: Sequence[Score]) -> str:
         lines.append(f"On {benchmark}:")
         lines += [f"  {_comparison(score, dense)}" for score, dense in compared]
         lines += [f"  {_alone(score)}" for score in own if score.model not in paired]
+        floors = [score.ties_halved for score in own if score.arm == UNIGRAM]
+        if floors and all(score.total[0] <= min(floors) for score in own if score.architecture):
+            lines.append(
+                "  No model trained here passes the unigram floor, so these gaps say little."
+            )
     if any(len(score.results) == 1 for score, _ in _with_dense(scores)):
         lines.append(
             "With one seed, the intervals cover the choice of pairs and not the luck of "
