@@ -1,0 +1,86 @@
+"""Timing rivals side by side, so that a machine's drift falls on all of them alike."""
+
+import ctypes
+import gc
+import platform
+import random
+import statistics
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import TypeVar
+
+import torch
+
+Name = TypeVar("Name")
+_LEAST_SAMPLE_SECONDS = 0.002  # quicker calls are timed in batches
+
+
+@dataclass(frozen=True)
+class Timing:
+    """Seconds a call: the median and the quartiles of `samples` samples."""
+
+    median: float
+    low: float
+    high: float
+    samples: int
+
+    @classmethod
+    def of(cls, seconds: list[float]) -> "Timing":
+        low, median, high = statistics.quantiles(seconds, method="inclusive")
+        return cls(median, low, high, len(seconds))
+
+
+def interleave(
+    rivals: Mapping[Name, Callable[[], object]],
+    seconds: float,
+    least_rounds: int = 5,
+    device: torch.device | None = None,
+) -> dict[Name, Timing]:
+    """Warm up, then time each rival once a round, in a shuffled order, for about `seconds`."""
+    repeats = {}
+    for name, call in rivals.items():
+        taken = seconds_a_call(call, 1, device)
+        if taken < 0.05:  # the first call was mostly set-up
+            taken = seconds_a_call(call, 1, device)
+        repeats[name] = max(1, round(_LEAST_SAMPLE_SECONDS / taken))
+
+    samples: dict[Name, list[float]] = {name: [] for name in rivals}
+    order, shuffler = list(rivals), random.Random(0)
+    rounds, deadline = 0, time.perf_counter() + seconds
+    while rounds < max(least_rounds, 2) or time.perf_counter() < deadline:
+        shuffler.shuffle(order)
+        for name in order:
+            samples[name].append(seconds_a_call(rivals[name], repeats[name], device))
+        rounds += 1
+    return {name: Timing.of(taken) for name, taken in samples.items()}
+
+
+def seconds_a_call(
+    call: Callable[[], object], repeats: int = 1, device: torch.device | None = None
+) -> float:
+    collecting = gc.isenabled()
+    gc.disable()
+    try:
+        synchronise(device)
+        start = time.perf_counter()
+        for _ in range(repeats):
+            call()
+        synchronise(device)
+        return (time.perf_counter() - start) / repeats
+    finally:
+        if collecting:
+            gc.enable()
+
+
+def synchronise(device: torch.device | None) -> None:
+    if device is not None and device.type != "cpu":
+        torch.accelerator.synchronize(device)
+
+
+def keep_freed_memory() -> bool:
+    """Have glibc reuse freed tensors, so that timings show arithmetic and not page faults."""
+    if platform.libc_ver()[0] != "glibc":
+        return False
+    mallopt, trim_threshold, mmap_max = ctypes.CDLL(None).mallopt, -1, -4
+    return bool(mallopt(trim_threshold, 2**31 - 1) and mallopt(mmap_max, 0))

@@ -1,0 +1,70 @@
+"""The benchmark's baseline is correct and its arithmetic is right. Nothing here asserts a speed."""
+
+import json
+from functools import partial
+
+import oracle
+import pytest
+import torch
+
+from dyadlib import cli
+from dyadlib.lab import timing
+from dyadlib.studies.speed import bench, dense
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+@pytest.mark.parametrize("transposed", ["", "b", "ab"])
+def test_every_way_to_multiply_is_right(dtype, transposed):
+    a, b, bias = (torch.randn(shape, dtype=dtype) for shape in [(20, 12), (30, 12), (30,)])
+    a = a.T.contiguous().T if "a" in transposed else a
+    b = b.T.contiguous().T if "b" in transposed else b
+    ways = dense.ways(a, b)
+    assert any("oneDNN" in name for name in ways) or not torch.backends.mkldnn.is_available()
+    for name, way in ways.items():
+        oracle.assert_near(way(a, b, bias), a.double() @ b.double().T + bias, dtype, name)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_the_baselines_gradients(dtype):
+    layer = dense.FastestLinear(12, 30, dtype=dtype)
+    ours = [torch.randn(2, 10, 12, dtype=dtype, requires_grad=True), layer.weight, layer.bias]
+    twins, grad = list(map(oracle.in_float64, ours)), torch.randn(2, 10, 30, dtype=dtype)
+    expected = torch.autograd.grad(torch.nn.functional.linear(*twins), twins, grad.double())
+    for got, wanted in zip(torch.autograd.grad(layer(ours[0]), ours, grad), expected, strict=True):
+        oracle.assert_near(got, wanted, dtype)
+
+
+def test_interleaving_on_a_pretend_clock(monkeypatch):
+    now, calls = [0.0], []
+
+    def take(name, seconds):
+        now[0] += seconds if name in calls else 100  # a slow first call is not counted
+        calls.append(name)
+
+    monkeypatch.setattr(timing.time, "perf_counter", lambda: now[0])
+    found = timing.interleave({"a": partial(take, "a", 1), "b": partial(take, "b", 3)}, 30)
+    assert found == {"a": timing.Timing(1, 1, 1, 8), "b": timing.Timing(3, 3, 3, 8)}
+    assert all(sorted(calls[i : i + 2]) == ["a", "b"] for i in range(0, len(calls), 2))
+
+
+def test_speedups_are_geometric_means_against_the_better_dense():
+    def shape(wrapped, stock, ours):
+        medians = {"fastest dense": wrapped, "F.linear": stock, "IT-4": ours}
+        return {"seconds": {name: {"median": value} for name, value in medians.items()}}
+
+    shapes = [shape(2, 4, 1), shape(9, 8, 1)]
+    assert bench.speedup(shapes, "IT-4") == pytest.approx(4)
+    assert bench.speedup(shapes, "IT-4", "F.linear") == pytest.approx(32**0.5)
+
+
+def test_the_command(monkeypatch, capsys):
+    monkeypatch.setattr(bench, "Sizes", partial(bench.Sizes, 64, 128, (9,), 0))
+    monkeypatch.setattr(timing, "keep_freed_memory", lambda: False)
+    assert cli.main(["bench", "--json"]) == 0
+    result = json.loads(capsys.readouterr().out)
+    assert result["limits"] == pytest.approx({"IT-4": 16 / 7, "IT-8": 64 / 15})
+    assert result["cases"][0]["backends"][0].startswith("native:")
+    assert {"IT-4 sequential", "IT-8 cat", "DT-8"} < set(result["cases"][1]["speedups"])
+    assert cli.main(["bench"]) == 0
+    printed = capsys.readouterr().out
+    assert all(case.title in printed for case in bench.CASES)
