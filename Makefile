@@ -1,5 +1,6 @@
 # make reproduce    runs the notebooks; ARGS="mnist --preset cpu" goes to `dyadlib reproduce`
 # make test         runs the tests and, at the smoke preset, the notebooks; ARGS goes to pytest
+# make test-builds  checks the C++ under sanitizers and, given a cross compiler, under qemu
 # make lint         runs ruff and mypy
 # Each first sets up .venv, which is the only step that needs a network.
 
@@ -7,13 +8,16 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
 
-.PHONY: reproduce test lint install
+.PHONY: reproduce test test-builds lint install
 
 reproduce: $(INSTALLED)
 	$(BIN)/dyadlib reproduce $(ARGS)
 
 test: $(INSTALLED)
 	$(BIN)/pytest --nbval-lax --nbval-current-env $(ARGS)
+
+test-builds: $(INSTALLED)
+	$(BIN)/pytest tests/native/test_builds.py
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

@@ -1,16 +1,8 @@
 """DYAD (arXiv:2312.06881): a linear layer made of two block-diagonal matrices, one permuted."""
 
-from typing import Any
-
 from dyadlib.layer import DyadLinear
 from dyadlib.mlp import DyadMLP
+from dyadlib.models.conversion import convert, densify
+from dyadlib.models.summary import summarize
 
-__all__ = ["DyadLinear", "DyadMLP", "convert", "densify"]
-
-
-def __getattr__(name: str) -> Any:
-    if name in ("convert", "densify"):
-        from dyadlib.models import conversion
-
-        return getattr(conversion, name)
-    raise AttributeError(f"module 'dyadlib' has no attribute {name!r}")
+__all__ = ["DyadLinear", "DyadMLP", "convert", "densify", "summarize"]

@@ -5,9 +5,6 @@ It imports neither library.
 """
 
 from dyadlib.models.deferred import import_after
-from dyadlib.models.summary import summarize
-
-__all__ = ["summarize"]
 
 import_after("transformers.models.auto.configuration_auto", "dyadlib.models.configs")
 import_after("peft", "dyadlib.models.lora")

@@ -22,6 +22,7 @@ def convert(
     n_dyad: int = 4,
     variant: str = "it",
     targets: str | Sequence[str] = "mlp",
+    calibration: None = None,
     *,
     exclude: Sequence[str] = (),
     init: Literal["keep", "fresh"] = "keep",
@@ -39,12 +40,15 @@ def convert(
         targets: "mlp", "attention" or "all", which never take embeddings or heads, or a list of
             glob patterns of module names. A layer that cannot be converted is named: in a warning
             for the first three, which leave it dense, and in an error for a pattern.
+        calibration: Reserved for fitting to the dense weights. Only None is accepted.
         exclude: Glob patterns of layers to keep dense, such as ["transformer.h.0.*"].
         init: "keep" keeps the bias and the dense entries inside the pattern, which ruins a trained
             model. "fresh" draws the paper's initialisation, for training from scratch.
         backend: The backend of every new layer. It is not saved with the model.
     """
     _check_container(model, layers.dense_types(), "DyadLinear.from_dense(layer)")
+    if calibration is not None:
+        raise NotImplementedError("this dyadlib cannot fit layers to calibration data")
     if init not in ("keep", "fresh"):
         raise ValueError(f"init must be 'keep' or 'fresh', not {init!r}")
     if any(getattr(module, "peft_config", None) for module in model.modules()):

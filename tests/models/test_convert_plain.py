@@ -10,8 +10,7 @@ from torch.nn import functional as F
 from torch.nn.utils import parametrizations, prune
 from torch.testing import assert_close
 
-from dyadlib import DyadLinear, convert, densify
-from dyadlib.models import summarize
+from dyadlib import DyadLinear, convert, densify, summarize
 
 
 def classifier():

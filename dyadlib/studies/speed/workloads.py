@@ -1,7 +1,6 @@
 """The layers and blocks that are timed, and the calls that time them."""
 
 from collections.abc import Callable, Sequence
-from functools import partial
 from typing import Any
 
 import torch
@@ -30,8 +29,8 @@ def layer(name: str, inputs: int, outputs: int, **factory: Any) -> nn.Module:
 def block(name: str, width: int, hidden: int, **factory: Any) -> nn.Module:
     """OPT's feed-forward block, which has a ReLU. DYAD's is fused."""
     if name in (DENSE, STOCK):
-        make = partial(layer, name, **factory)
-        return nn.Sequential(make(width, hidden), nn.ReLU(inplace=True), make(hidden, width))
+        up, down = layer(name, width, hidden, **factory), layer(name, hidden, width, **factory)
+        return nn.Sequential(up, nn.ReLU(inplace=True), down)
     return DyadMLP(width, hidden, activation="relu", **factory, **parse(name))
 
 
