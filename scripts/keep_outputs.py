@@ -1,0 +1,47 @@
+"""Copy a run's outputs into the tracked notebooks, so that they read well unexecuted.
+
+Usage: python scripts/keep_outputs.py runs/quick
+"""
+
+import sys
+from pathlib import Path
+
+import nbformat
+
+TRACKED = Path(__file__).resolve().parents[1] / "notebooks"
+
+
+def is_lasting(output: nbformat.NotebookNode) -> bool:
+    """Not a progress bar or a warning, which are about one run on one machine."""
+    is_widget = "application/vnd.jupyter.widget-view+json" in output.get("data", {})
+    return not is_widget and output.get("name") != "stderr"
+
+
+def keep_outputs(executed_path: Path) -> None:
+    path = TRACKED / executed_path.name
+    notebook, executed = (nbformat.read(each, as_version=4) for each in (path, executed_path))
+    cells = [cell for cell in notebook.cells if cell.cell_type == "code"]
+    ran = [
+        cell
+        for cell in executed.cells
+        if cell.cell_type == "code" and "injected-parameters" not in cell.metadata.get("tags", ())
+    ]
+    if [cell.source for cell in cells] != [cell.source for cell in ran]:
+        sys.exit(f"{path.name} has changed since that run: run it again")
+    if executed.metadata.papermill.exception or not executed.metadata.papermill.end_time:
+        sys.exit(f"{path.name} did not finish in that run")
+    for count, (cell, source) in enumerate(zip(cells, ran, strict=True), 1):
+        cell.outputs = [output for output in source.outputs if is_lasting(output)]
+        for numbered in (cell, *cell.outputs):
+            if "execution_count" in numbered:
+                numbered.execution_count = count
+    nbformat.write(notebook, path)
+    print(f"kept the outputs of {path.name}")
+
+
+if __name__ == "__main__":
+    found = sorted(Path(sys.argv[1], "notebooks").glob("*.ipynb")) if len(sys.argv) == 2 else []
+    if not found:
+        sys.exit(__doc__)
+    for each in found:
+        keep_outputs(each)
