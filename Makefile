@@ -1,6 +1,6 @@
 # make reproduce    runs the notebooks; ARGS="mnist --preset cpu" goes to `dyadlib reproduce`
 # make test         runs the tests and, at the smoke preset, the notebooks; ARGS goes to pytest
-# make test-builds  checks the C++ under sanitizers and, given a cross compiler, under qemu
+# make test-builds  checks the C++ under sanitizers, under qemu and past 2^31 elements
 # make lint         runs ruff and mypy
 # Each first sets up .venv, which is the only step that needs a network.
 
@@ -17,7 +17,7 @@ test: $(INSTALLED)
 	$(BIN)/pytest --nbval-lax --nbval-current-env $(ARGS)
 
 test-builds: $(INSTALLED)
-	$(BIN)/pytest tests/native/test_builds.py
+	$(BIN)/pytest tests/native/test_*.py
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

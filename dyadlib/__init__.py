@@ -3,6 +3,7 @@
 from dyadlib.layer import DyadLinear
 from dyadlib.mlp import DyadMLP
 from dyadlib.models.conversion import convert, densify
+from dyadlib.models.fusion import fuse
 from dyadlib.models.summary import summarize
 
-__all__ = ["DyadLinear", "DyadMLP", "convert", "densify", "summarize"]
+__all__ = ["DyadLinear", "DyadMLP", "convert", "densify", "fuse", "summarize"]

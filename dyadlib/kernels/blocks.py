@@ -23,6 +23,11 @@ def split(rows: Tensor, n: int, strided: bool) -> Tensor:
     return rows.view(tokens, n, width).permute(1, 0, 2)  # feature i * w + k
 
 
+def strided_copy(rows: Tensor, n: int) -> Tensor:
+    """The strided slices, copied a token at a time, which reads the input only once."""
+    return split(rows, n, True).transpose(0, 1).contiguous().transpose(0, 1)
+
+
 def join(blocks: Tensor, strided: bool) -> Tensor:
     """The inverse of `split`: (n, tokens, w) as (tokens, n * w)."""
     n, tokens, width = blocks.shape

@@ -7,13 +7,15 @@ from torch import Tensor
 
 from dyadlib.kernels import (
     cat,
+    eager,
     extension,
-    native_autograd,
+    native,
     native_operator,
     operands,
     plain_torch,
     record,
     sequential,
+    torch_in_place,
 )
 from dyadlib.pattern import Pattern
 
@@ -50,11 +52,22 @@ def linear(
         return run(x, weight, bias, pattern)
     if record.open_records:
         record.note(extension.label() if backend == "native" else backend)
-    if backend != "native":
-        return _IN_TORCH[backend](x, weight, bias, pattern)
-    if operands.is_watched():
-        return native_operator.linear(x, weight, bias, pattern)
-    return native_autograd.linear(x, weight, bias, pattern)
+    if backend == "native":
+        if operands.is_watched():
+            return native_operator.linear(x, weight, bias, pattern)
+        return eager.linear(x, weight, bias, pattern, native)
+    if backend == "torch" and _can_write_in_place(x, weight, bias):
+        return eager.linear(x, weight, bias, pattern, torch_in_place)
+    return _IN_TORCH[backend](x, weight, bias, pattern)
+
+
+def _can_write_in_place(x: Tensor, weight: Tensor, bias: Tensor | None) -> bool:
+    return (
+        x.device.type in torch_in_place.DEVICES
+        and x.is_floating_point()
+        and operands.eager_obstacle(x, weight, bias) is None
+        and not operands.is_watched()
+    )
 
 
 def traced_linear(

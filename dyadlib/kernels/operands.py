@@ -65,11 +65,16 @@ def native_obstacle(x: Tensor, *parameters: Tensor | None) -> str | None:
         return f"it has no kernel for {x.dtype}"
     if extension.module is None:
         return extension.missing
+    return eager_obstacle(x, *parameters)
+
+
+def eager_obstacle(*tensors: Tensor | None) -> str | None:
+    """Why a kernel that autograd cannot see into must not run now, if it must not."""
     if torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0:
         return "torch.func and forward-mode gradients cannot see into it"
     if torch.compiler.is_exporting() or torch.jit.is_tracing():
         return "an exported or traced graph cannot hold it"
-    for tensor in (x, *parameters):
+    for tensor in tensors:
         if tensor is not None and type(tensor) not in _PLAIN_TYPES:
             return f"it cannot read a {type(tensor).__name__}"
     return None
@@ -84,7 +89,7 @@ def backward_needs_torch(grad: Tensor) -> bool:
     """Whether this backward pass is itself differentiated, batched or watched."""
     return (
         torch.is_grad_enabled()
-        or native_obstacle(grad) is not None
+        or eager_obstacle(grad) is not None
         or is_watched()
         or torch._C._functorch.is_legacy_batchedtensor(grad)
         or grad.layout is not torch.strided

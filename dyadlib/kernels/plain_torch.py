@@ -1,4 +1,4 @@
-"""Our best form in plain torch: any device, any dtype, any transform."""
+"""The torch backend for any device, any dtype and any transform. It writes nothing in place."""
 
 import torch
 from torch import Tensor

@@ -13,7 +13,7 @@ from filelock import FileLock, Timeout
 
 from dyadlib.lab import machine
 from dyadlib.lab.data import DataSource, fingerprint
-from dyadlib.lab.files import write_atomically
+from dyadlib.lab.files import bundled, write_atomically
 
 FORMAT = 1
 
@@ -53,6 +53,13 @@ def read_result(path: Path) -> Result:
         f"{path} has result format {stored_format}, and this dyadlib reads up to {FORMAT}: "
         "upgrade dyadlib, or choose another output folder"
     )
+
+
+def recorded(study: str) -> list[Result]:
+    """The study's results that ship with the project, in data/results."""
+    return [
+        read_result(path) for path in sorted((bundled("data") / "results" / study).glob("*.json"))
+    ]
 
 
 class ResultStore:

@@ -6,7 +6,7 @@ import platform
 import random
 import statistics
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import TypeVar
 
@@ -54,6 +54,29 @@ def interleave(
             samples[name].append(seconds_a_call(rivals[name], repeats[name], device))
         rounds += 1
     return {name: Timing.of(taken) for name, taken in samples.items()}
+
+
+def interleave_phases(
+    rivals: Mapping[Name, Callable[[], Iterator[str]]], rounds: int, device: torch.device
+) -> dict[Name, dict[str, Timing]]:
+    """As `interleave`, for rivals that yield each phase's name as it ends. Adds a "total"."""
+    samples: dict[Name, list[dict[str, float]]] = {name: [] for name in rivals}
+    order, shuffler = list(rivals), random.Random(0)
+    for _ in range(1 + rounds):  # the first is the warm-up
+        shuffler.shuffle(order)
+        for name in order:
+            phases = {}
+            synchronise(device)
+            start = time.perf_counter()
+            for phase in rivals[name]():
+                synchronise(device)
+                now = time.perf_counter()
+                phases[phase], start = now - start, now
+            samples[name].append({**phases, "total": sum(phases.values())})
+    return {
+        name: {phase: Timing.of([sample[phase] for sample in taken[1:]]) for phase in taken[0]}
+        for name, taken in samples.items()
+    }
 
 
 def seconds_a_call(

@@ -11,6 +11,7 @@ from torch import nn
 
 from dyadlib.layer import DyadLinear
 from dyadlib.models import layers
+from dyadlib.models.fusion import unfuse
 from dyadlib.models.obstacles import find_obstacles, find_ties
 from dyadlib.models.targets import listing, select
 
@@ -94,6 +95,7 @@ def densify(model: Model) -> Model:
                 raise ValueError(f"cannot densify {name} ({ties[module]})")
             replacements[module] = layers.to_dense(module)
     _apply(model, replacements, list(_pretrained_models(model)))
+    unfuse(model)
     return model
 
 

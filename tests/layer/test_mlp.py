@@ -101,10 +101,12 @@ def test_layers_of_different_patterns():
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
-def test_any_number_of_threads_gives_the_same_bits(threads, dtype):
-    block = DyadMLP(96, 400, dtype=dtype, backend="native")
+@pytest.mark.parametrize("activation", ACTIVATIONS)
+@pytest.mark.parametrize("gated", [False, True])
+def test_any_number_of_threads_gives_the_same_bits(threads, dtype, activation, gated):
+    block = DyadMLP(96, 400, dtype=dtype, activation=activation, gated=gated, backend="native")
     x, outputs = torch.randn(256, 96, dtype=dtype), []
-    for count in (1, 2, 7):
+    for count in (1, 2, 7, 64):
         threads(count)
         outputs.append(block(x))
     assert all(torch.equal(output, outputs[0]) for output in outputs)

@@ -38,7 +38,7 @@ def test_any_number_of_threads_gives_the_same_bits(threads, dtype, variant, toke
     layer = DyadLinear(500, 900, dtype=dtype, variant=variant, backend="native")
     x = torch.randn(tokens, 500, dtype=dtype)
     results = []
-    for count in (1, 2, 2, 7):
+    for count in (1, 2, 2, 7, 64):
         threads(count)
         results.append(output_and_gradients(layer, x))
     for result in results[1:]:

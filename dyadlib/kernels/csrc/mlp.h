@@ -21,10 +21,8 @@ class Mlp {
 
   void run(const Call& call, const T* x, T* y) const {
     const Index panels = ceil_div(call.tokens, kPanelTokens);
-    // Whole panels go to threads, so fusing needs enough of them. The count is not compared with
-    // the threads for bfloat16, whose two paths round differently and must not swap.
-    const bool divides = sizeof(T) != sizeof(float) ||
-                         round_up(panels, call.threads) * 8 <= panels * 9;
+    // Whole panels go to threads, so they must divide nearly evenly. Both paths give the same bits.
+    const bool divides = round_up(panels, call.threads) * 8 <= panels * 9;
     const Index words = (gated ? 2 : 1) * packed_words(up) + packed_words(down);
     if (call.tokens > kMostTokensInPlace && divides && words <= kMostFusedWords)
       run_by_panels(call, x, y);
@@ -60,10 +58,14 @@ class Mlp {
     float* workers = scratch(Slot::workers, threads * own_floats);
 
     const Index up_chunks = up.chunks(kChunkRows), down_chunks = down.chunks(kChunkRows);
-    parallel_for(threads, down_chunks + (gated ? 2 : 1) * up_chunks, [&](Index task, int worker) {
+    const Index chunks = down_chunks + (gated ? 2 : 1) * up_chunks;
+    const Index parts = ceil_div(threads, down_chunks);
+    parallel_for(threads, chunks * parts, [&](Index unit, int worker) {
+      const Index task = unit / parts;
       const auto pack = [&](const Shape& shape, Index index, float* packed) {
         const Chunk chunk = shape.chunk(index, kChunkRows);
-        pack_chunk<T>(shape, chunk, chunk_of(packed, shape, chunk), workers + worker * own_floats);
+        pack_chunk<T>(shape, chunk, unit % parts, parts, chunk_of(packed, shape, chunk),
+                      workers + worker * own_floats);
       };
       if (task < down_chunks) return pack(down, task, packed_down);
       if (task < down_chunks + up_chunks) return pack(up, task - down_chunks, packed_up);
@@ -107,8 +109,8 @@ class Mlp {
       float* values = ups.at(0, t);
       const float* activated = gated ? gates.at(0, t) : values;
       for (Index i = 0; i < rows * kTileWidth; i += kTileWidth) {
-        const Vec value = activate(activation, load(activated + i));
-        store(values + i, gated ? value * load(values + i) : value);
+        const Vec value = activate(activation, as_stored<T>(load(activated + i)));
+        store(values + i, as_stored<T>(gated ? value * as_stored<T>(load(values + i)) : value));
       }
     }
   }

@@ -127,20 +127,25 @@ inline void pair_strip(const Strip& strip, float* to) {
   }
 }
 
+// Packs every `parts`th strip, so that several threads can share a chunk.
 template <class T>
-void pack_chunk(const Shape& shape, const Chunk& chunk, float* packed, float* unpaired) {
+void pack_chunk(const Shape& shape, const Chunk& chunk, Index part, Index parts, float* packed,
+                float* unpaired) {
+  Index turn = 0;
   for_each_pass<T>(shape, chunk, true, [&](const Pass& pass) {
     const Index rows = pass.rows().count;
     for (Index row = 0; row < rows; row += kStripRows) {
-      const Strip strip{
-          {row, min(row + kStripRows, rows)}, kPaired<T> ? unpaired : packed, pass.depth};
+      const Range range{row, min(row + kStripRows, rows)};
+      float* to = packed;
+      packed += range.size() * pass.depth / kPerWord<T>;
+      if (turn++ % parts != part) continue;
+      const Strip strip{range, kPaired<T> ? unpaired : to, pass.depth};
       for (Index i = 0, position = 0; i < pass.count; position += pass.pieces[i++].columns.size()) {
         const Piece& piece = pass.pieces[i];
         copy_piece<T>(shape, piece, strip, position);
         if (piece.rows.half == kU) merge_overlap<T>(shape, chunk, piece, strip, position);
       }
-      if (kPaired<T>) pair_strip(strip, packed);
-      packed += strip.size() * pass.depth / kPerWord<T>;
+      if (kPaired<T>) pair_strip(strip, to);
     }
   });
 }

@@ -85,9 +85,11 @@ void product(const Call& call, const Shape& shape, const T* x, T* y) {
     const auto packed_for = [&](const Chunk& chunk) {
       return packs ? packed + (chunk.begin - first_row) * row_words : nullptr;
     };
-    parallel_for(threads, packs ? slab.size() : 0, [&](Index index, int worker) {
-      const Chunk chunk = shape.chunk(slab.begin + index, size);
-      pack_chunk<T>(shape, chunk, packed_for(chunk), workers + worker * own_floats);
+    const Index parts = ceil_div(threads, slab.size());
+    parallel_for(threads, packs ? slab.size() * parts : 0, [&](Index task, int worker) {
+      const Chunk chunk = shape.chunk(slab.begin + task / parts, size);
+      pack_chunk<T>(shape, chunk, task % parts, parts, packed_for(chunk),
+                    workers + worker * own_floats);
     });
 
     // A task takes a run of (panel, chunk) pairs, and so transposes few panels.

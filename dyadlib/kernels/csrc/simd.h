@@ -110,6 +110,12 @@ DYAD_INLINE V pair_up(V first, V second) {
   return (V)(to_bfloat16(first) | (to_bfloat16(second) << 16));
 }
 
+// The value after a trip through memory of type T.
+template <class T>
+DYAD_INLINE Vec as_stored(Vec value) {
+  return sizeof(T) == sizeof(float) ? value : (Vec)(to_bfloat16(value) << 16);
+}
+
 DYAD_INLINE float widen(float value) { return value; }
 DYAD_INLINE float widen(Bfloat16 value) { return bit_cast<float>(std::uint32_t{value.bits} << 16); }
 

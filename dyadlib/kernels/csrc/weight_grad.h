@@ -9,7 +9,6 @@ namespace dyad::DYAD_ISA {
 
 constexpr Index kBlockWords = 256;   // tokens, or pairs of them, that a tile sums at a time
 constexpr Index kTaskColumns = 192;  // so that a task's inputs stay in the second-level cache
-constexpr Index kTokensPerCopy = 16;
 constexpr Index kLeastTokensToSkipOverlap = 32;  // with fewer, copying it costs more
 
 template <class T>
@@ -38,11 +37,12 @@ class WeightGrad {
     for (Index first = 0; first < all_tokens; first += block_tokens) {
       const Index tokens = min(block_tokens, all_tokens - first);
       const bool accumulate = gradients.accumulate || first > 0;
-      parallel_for(threads, chunks + ceil_div(tokens, kTokensPerCopy), [&](Index task, int worker) {
+      const Index per_copy = round_up(ceil_div(tokens, 4 * threads), 2);
+      parallel_for(threads, chunks + ceil_div(tokens, per_copy), [&](Index task, int worker) {
         if (task < chunks)
           return transpose(shape.chunk(task, size), dy + first * shape.out, tokens, accumulate);
-        const Index token = (task - chunks) * kTokensPerCopy;
-        copy_inputs(x + first * shape.in, {token, min(token + kTokensPerCopy, tokens)}, worker);
+        const Index token = (task - chunks) * per_copy;
+        copy_inputs(x + first * shape.in, {token, min(token + per_copy, tokens)}, worker);
       });
       parallel_for(threads, chunks * parts, [&](Index task, int) {
         const Chunk chunk = shape.chunk(task / parts, size);

@@ -1,0 +1,75 @@
+"""Other ways to make a feed-forward block cheaper, each with about the weights of DYAD at n=4."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+RIVALS = ("narrow", "low rank", "Monarch", "block-diagonal")
+_ALIGNMENT = 16  # inner widths are multiples of it, as matrix libraries prefer
+
+
+class BlockDiagonal(nn.Module):
+    def __init__(self, inputs: int, outputs: int, blocks: int, **factory: Any) -> None:
+        super().__init__()
+        self.weight = _blocks(inputs, outputs, blocks, **factory)
+        self.bias = nn.Parameter(torch.zeros(outputs, **factory))
+
+    def forward(self, x: Tensor) -> Tensor:
+        return _write(_read(x, self.weight), self.weight, self.bias, x)
+
+
+class Monarch(nn.Module):
+    """Two block-diagonal layers in a row. Each second block reads a part of every first one."""
+
+    def __init__(self, inputs: int, inner: int, outputs: int, blocks: int, **factory: Any) -> None:
+        super().__init__()
+        self.first = _blocks(inputs, inner, blocks, **factory)
+        self.second = _blocks(inner, outputs, blocks, **factory)
+        self.bias = nn.Parameter(torch.zeros(outputs, **factory))
+
+    def forward(self, x: Tensor) -> Tensor:
+        inner = _read(x, self.first).bmm(self.first.mT)  # (first block, tokens, inner / blocks)
+        # Whole runs of features move, which is far quicker than moving them one by one.
+        mixed = inner.unflatten(2, (len(inner), -1)).permute(2, 1, 0, 3).flatten(2)
+        return _write(mixed, self.second, self.bias, x)
+
+
+def _blocks(inputs: int, outputs: int, blocks: int, **factory: Any) -> nn.Parameter:
+    bound = (inputs // blocks) ** -0.5
+    weight = torch.empty(blocks, outputs // blocks, inputs // blocks, **factory)
+    return nn.Parameter(weight.uniform_(-bound, bound))
+
+
+def _read(x: Tensor, weight: Tensor) -> Tensor:
+    return x.reshape(-1, len(weight), weight.shape[2]).transpose(0, 1)
+
+
+def _write(slices: Tensor, weight: Tensor, bias: Tensor, x: Tensor) -> Tensor:
+    outputs = bias.view(len(weight), 1, -1).baddbmm(slices, weight.mT)
+    return outputs.transpose(0, 1).reshape(*x.shape[:-1], -1)
+
+
+def rival_block(name: str, width: int, hidden: int, **factory: Any) -> nn.Sequential:
+    """A ReLU block with half the weights, and so half the FLOPs, of the dense one."""
+    if width % _ALIGNMENT or hidden % _ALIGNMENT:
+        raise ValueError(f"the rivals need widths that {_ALIGNMENT} divides, got {width}, {hidden}")
+
+    def inner(blocks: int) -> int:
+        exact = blocks * width * hidden / (2 * (width + hidden))
+        return max(1, round(exact / _ALIGNMENT)) * _ALIGNMENT
+
+    def layer(inputs: int, outputs: int) -> nn.Module:
+        if name == "narrow":
+            return nn.Linear(inputs, outputs, **factory)
+        if name == "low rank":
+            first = nn.Linear(inputs, inner(1), bias=False, **factory)
+            return nn.Sequential(first, nn.Linear(inner(1), outputs, **factory))
+        if name == "Monarch":
+            return Monarch(inputs, inner(4), outputs, 4, **factory)
+        if name == "block-diagonal":
+            return BlockDiagonal(inputs, outputs, 2, **factory)
+        raise ValueError(f"unknown rival {name!r}: choose from {', '.join(RIVALS)}")
+
+    units = hidden // 2 if name == "narrow" else hidden
+    return nn.Sequential(layer(width, units), nn.ReLU(), layer(units, width))
