@@ -43,8 +43,8 @@ class DyadLinear(nn.Module):
         super().__init__()
         self.pattern = Pattern(in_features, out_features, n_dyad, variant)
         self.backend = kernels.check_backend(backend)
-        if dtype is not None and not (dtype.is_floating_point or dtype.is_complex):
-            raise TypeError(f"dtype must be a floating-point type, got {dtype}")
+        if dtype is not None and not _holds_fractions(dtype):
+            raise TypeError(f"dtype must be a floating-point torch.dtype, got {dtype!r}")
         factory: dict[str, Any] = {"device": device, "dtype": dtype}
         self.weight = nn.Parameter(torch.empty(self.pattern.weight_shape, **factory))
         self.register_parameter(
@@ -112,6 +112,12 @@ class DyadLinear(nn.Module):
             f"bias={self.bias is not None}, n_dyad={self.n_dyad}, variant={self.variant!r}, "
             f"backend={self.backend!r}"
         )
+
+
+def _holds_fractions(dtype: object) -> bool:
+    if isinstance(dtype, torch.dtype):
+        return dtype.is_floating_point or dtype.is_complex
+    return dtype in (float, complex)
 
 
 def _adopt(new: nn.Linear | DyadLinear, old: nn.Linear | DyadLinear, weight: Tensor) -> None:

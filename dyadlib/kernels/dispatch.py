@@ -46,19 +46,35 @@ def linear(
         x, weight, bias = operands.autocast(x), operands.autocast(weight), operands.autocast(bias)
     operands.check_parameters(x, weight, bias, pattern)
 
-    backend = choose(backend, x, weight, bias)
+    chosen = choose(backend, x, weight, bias)
+    if chosen == "native":
+        return _native(x, weight, bias, pattern, named=backend == "native")
+    if x.dtype.itemsize == 1 and x.is_floating_point():  # torch has no batched float8 product
+        bias = None if bias is None else bias.float()
+        return linear(x.float(), weight.float(), bias, pattern, chosen).to(x.dtype)
     if torch.compiler.is_compiling():
-        run = native_operator.linear if backend == "native" else _IN_TORCH[backend]
-        return run(x, weight, bias, pattern)
-    if record.open_records:
-        record.note(extension.label() if backend == "native" else backend)
-    if backend == "native":
-        if operands.is_watched():
-            return native_operator.linear(x, weight, bias, pattern)
+        return _IN_TORCH[chosen](x, weight, bias, pattern)
+    record.note(chosen)
+    if chosen == "torch" and _can_write_in_place(x, weight, bias):
+        kernel = plain_torch if operands.is_watched() else torch_in_place
+        return eager.linear(x, weight, bias, pattern, kernel)
+    return _IN_TORCH[chosen](x, weight, bias, pattern)
+
+
+def _native(
+    x: Tensor, weight: Tensor, bias: Tensor | None, pattern: Pattern, named: bool
+) -> Tensor:
+    """Each route saves the same tensors, since checkpointing may recompute by another."""
+    if torch.compiler.is_compiling():
+        return native_operator.linear(x, weight, bias, pattern)
+    if not operands.is_watched():
+        if record.open_records:
+            record.note(extension.label())
         return eager.linear(x, weight, bias, pattern, native)
-    if backend == "torch" and _can_write_in_place(x, weight, bias):
-        return eager.linear(x, weight, bias, pattern, torch_in_place)
-    return _IN_TORCH[backend](x, weight, bias, pattern)
+    if named:
+        return native_operator.linear(x, weight, bias, pattern)
+    record.note("torch")
+    return eager.linear(x, weight, bias, pattern, plain_torch)
 
 
 def _can_write_in_place(x: Tensor, weight: Tensor, bias: Tensor | None) -> bool:
@@ -66,7 +82,6 @@ def _can_write_in_place(x: Tensor, weight: Tensor, bias: Tensor | None) -> bool:
         x.device.type in torch_in_place.DEVICES
         and x.is_floating_point()
         and operands.eager_obstacle(x, weight, bias) is None
-        and not operands.is_watched()
     )
 
 
@@ -93,10 +108,8 @@ def choose(backend: str, x: Tensor, *parameters: Tensor | None) -> str:
             raise RuntimeError(f"backend 'native' cannot run: {obstacle}. Use backend='auto'.")
         return "torch" if x.is_meta else "native"
     if obstacle is not None:
-        if obstacle == extension.missing and not torch.compiler.is_compiling():
+        if obstacle == extension.missing:
             _tell_of_slow_path()
-        return "torch"
-    if not torch.compiler.is_compiling() and operands.is_watched():
         return "torch"
     if _TORCH_HAS_AMX and x.dtype is torch.bfloat16:
         return "torch" if x.numel() > _MOST_TOKENS_AGAINST_AMX * x.shape[-1] else "native"
@@ -108,8 +121,11 @@ def _tell_of_slow_path() -> None:
     if not _told_of_slow_path:
         _told_of_slow_path = True
         warnings.warn(
-            f"{extension.missing}, so DYAD layers run on the slower torch path. "
-            "Install it again with GCC or Clang at hand (with `pip install -e .` to import it "
-            "from inside its clone), or choose backend='torch'.",
-            stacklevel=4,
+            f"DYAD layers run on the slower torch path, because {extension.missing}. "
+            "To keep this path and lose this warning, choose backend='torch'.",
+            stacklevel=2,
         )
+
+
+# As torch.compiler.assume_constant_result, which would import the compiler: tracing then runs it.
+_tell_of_slow_path._dynamo_marked_constant = True  # type: ignore[attr-defined]

@@ -36,7 +36,9 @@ class _Linear(torch.autograd.Function):
         for_x, for_weight = ctx.needs_input_grad[:2]
         ctx.save_for_backward(x if for_weight else None, weight if for_x else None)
         ctx.pattern, ctx.kernel = pattern, kernel
-        return kernel.linear(x, weight, bias, pattern)
+        y = kernel.linear(x, weight, bias, pattern)
+        # Autograd would forbid in-place edits of a view made here.
+        return y.detach() if y._is_view() else y
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
@@ -50,7 +52,7 @@ class _Linear(torch.autograd.Function):
             operands.check_saved_input(x, grad, pattern.in_features)
 
         of_x = of_weight = of_bias = None
-        if operands.backward_needs_torch(grad):
+        if kernel is plain_torch or operands.backward_needs_torch(grad):
             of_x = plain_torch.input_grad(grad, weight, pattern) if for_x else None
             of_weight = plain_torch.weight_grad(grad, x, pattern) if for_weight else None
         else:

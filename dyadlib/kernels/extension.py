@@ -5,6 +5,7 @@ import importlib
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -14,7 +15,11 @@ missing = ""  # why `module` is None
 try:
     module = importlib.import_module("dyadlib.kernels._native")
 except ModuleNotFoundError:
-    missing = "this copy of dyadlib is without its C++ kernel"
+    missing = "dyadlib is without its C++ kernel: " + (
+        "it was imported from its clone, where only `pip install -e .` provides one"
+        if (Path(__file__).parent / "csrc").is_dir()
+        else "install it again with GCC or Clang at hand"
+    )
 except ImportError as error:
     missing = f"dyadlib's C++ kernel does not load ({error})"
 

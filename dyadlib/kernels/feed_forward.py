@@ -70,7 +70,7 @@ def _fused(
         weight, bias = native.readable(weight), None if bias is None else native.readable(bias)
         alive.append((weight, bias))
         arguments.append((weight.data_ptr(), native.address(bias), *pattern.sizes, False))
-    y = x.new_empty((*x.shape[:-1], layers[-1][2].out_features))
+    y = x.new_empty(*x.shape[:-1], layers[-1][2].out_features)
     extension.module.mlp(
         *native.call(x),
         *arguments[0],

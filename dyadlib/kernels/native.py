@@ -32,7 +32,7 @@ def _product(
     if dtype is torch.float16:
         bias = None if bias is None else bias.float()
         return _product(x.float(), weight.float(), bias, sizes, transposed).half()
-    y = x.new_empty((*x.shape[:-1], sizes[1]))
+    y = x.new_empty(*x.shape[:-1], sizes[1])  # a tuple would take a microsecond more to parse
     if not (x.numel() and sizes[1]):
         return y.zero_() if bias is None else y.copy_(bias)
     x, weight = readable(x), readable(weight)
@@ -53,7 +53,7 @@ def parameter_grads(
     grad: Tensor, x: Tensor, pattern: Pattern, with_bias: bool
 ) -> tuple[Tensor, Tensor | None]:
     """The gradients of the weight and, if asked, of the bias."""
-    of_weight = x.new_empty(pattern.weight_shape, dtype=torch.float32)
+    of_weight = x.new_empty(*pattern.weight_shape, dtype=torch.float32)
     of_bias = of_weight.new_empty(pattern.out_features) if with_bias else None
     write_parameter_grads(grad, x, pattern, of_weight, of_bias, accumulate=False)
     if x.dtype is torch.float32:

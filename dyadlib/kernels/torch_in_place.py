@@ -43,8 +43,7 @@ def _product(x: Tensor, blocks: Tensor, sizes: Sizes) -> Tensor:
     if strided_out:
         y = _transposed(y, n, blocks.shape[2])
     _slices(y, n, False).baddbmm_(_slices(rows, n, False), blocks[:n])
-    # Detached, because autograd would forbid in-place edits of a view made here.
-    return y[:, :outputs].contiguous().view(*x.shape[:-1], outputs).detach()
+    return y[:, :outputs].contiguous().view(*x.shape[:-1], outputs)
 
 
 def _slices(rows: Tensor, n: int, strided: bool) -> Tensor:

@@ -60,6 +60,14 @@ def test_the_meta_device(backend):
     assert y.shape == (2, 3, 7) and layer.weight.grad.is_meta
 
 
+@pytest.mark.parametrize("dtype", [torch.float8_e4m3fn, torch.float8_e5m2])
+def test_float8(dtype):
+    layer, x = DyadLinear(10, 7).to(dtype), torch.randn(3, 10).to(dtype)
+    expected = oracle.linear(*map(oracle.in_float64, (x, layer.weight, layer.bias)), layer)
+    assert layer(x).dtype == dtype
+    torch.testing.assert_close(layer(x).double(), expected, rtol=0.13, atol=0.002)
+
+
 def test_a_default_device_does_not_move_the_output():
     layer, x = DyadLinear(10, 7), torch.randn(3, 10)
     expected = layer(x)
@@ -123,6 +131,7 @@ def test_weights_changed_without_a_trace_are_seen():
         ({"variant": "xt"}, ValueError, "variant.*'xt'"),
         ({"backend": "fast"}, ValueError, "backend.*'fast'"),
         ({"dtype": torch.int32}, TypeError, "int32"),
+        ({"dtype": "float32"}, TypeError, "dtype.*'float32'"),
     ],
 )
 def test_wrong_options(options, error, cause):

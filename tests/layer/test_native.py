@@ -114,15 +114,16 @@ def test_keeps_for_backward_only_the_input_and_the_weight(backend, variant):
     assert kept == {x.data_ptr(), layer.weight.data_ptr()}
 
 
-def test_without_the_kernel_the_layer_says_so_once():
-    printed = python("""
+@pytest.mark.parametrize("wrap", ["", "torch.compile(fullgraph=True, backend='eager')"])
+def test_without_the_kernel_the_layer_says_so_once(wrap):
+    printed = python(f"""
 import sys, warnings, torch
 sys.modules["dyadlib.kernels._native"] = None
 warnings.simplefilter("always")
 from dyadlib import DyadLinear
 x = torch.randn(3, 8)
 for layer in DyadLinear(8, 8), DyadLinear(8, 4):
-    torch.testing.assert_close(layer(x), layer.to_dense()(x))
+    torch.testing.assert_close({wrap}(layer)(x), layer.to_dense()(x))
 try:
     DyadLinear(8, 8, backend="native")(x)
 except RuntimeError as error:

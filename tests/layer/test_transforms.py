@@ -1,5 +1,7 @@
 """Higher derivatives, torch.func, compilation and export."""
 
+from contextlib import nullcontext
+
 import oracle
 import pytest
 import torch
@@ -122,6 +124,21 @@ def test_an_exported_program_needs_no_dyadlib(layer, strict):
 def test_tracing(layer, trace):
     x = torch.randn(9, 10)
     near(trace(layer, torch.randn(5, 10))(x), layer.to_dense()(x))
+
+
+@pytest.mark.parametrize("backend", ["auto", "native", "torch"])
+@pytest.mark.parametrize("counted", ["forward", "backward"])
+def test_checkpointing_with_only_one_pass_counted(backend, counted):
+    def counter(phase):
+        return FlopCounterMode(display=False) if phase == counted else nullcontext()
+
+    module, x = DyadLinear(16, 32, backend=backend), torch.randn(5, 16, requires_grad=True)
+    expected = torch.autograd.grad(module(x).square().sum(), x)[0]
+    with counter("forward"):
+        y = checkpoint(module, x, use_reentrant=False)
+    with counter("backward"):
+        y.square().sum().backward()
+    near(x.grad, expected)
 
 
 def test_flop_counters_see_the_products():

@@ -128,6 +128,8 @@ class WeightGrad {
         if (spared.end >= columns.end) columns.end = min(columns.end, spared.begin);
         if (columns.size() <= 0) continue;
         float* out = gradients.weight + shape.start(rows) + r * width + columns.begin;
+        for (Index next = kTileRows; next < 2 * kTileRows; ++next)
+          for (Index c = 0; c < kTileWidth; c += kLineFloats) prefetch(out, next * width + c);
         const Index offset = group * group_pitch + columns.begin % kTileWidth;
         if (columns.size() % kLanes == 0)
           run_tile<kPaired<T>, Layout::by_row>(count, columns.size() / kLanes, operands, r, offset,
