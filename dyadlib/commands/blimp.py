@@ -72,9 +72,10 @@ def _load_pairs(path: str | None, limit: int | None) -> list[Pair]:
     if path == "":
         raise ValueError("--pairs is empty: name a file or a folder")
     if path is not None:
-        pairs = first_per_paradigm(read_pairs(path), limit)
-        for slip in likely_slips(pairs):
-            print(f"dyadlib blimp: warning: {slip}", file=sys.stderr)
+        notices: list[str] = []
+        pairs = first_per_paradigm(read_pairs(path, notices.append), limit)
+        for notice in dict.fromkeys(notices + likely_slips(pairs)):  # once for a whole folder
+            print(f"dyadlib blimp: warning: {notice}", file=sys.stderr)
         return pairs
 
     from dyadlib.lab.data import DataUnavailable

@@ -13,7 +13,6 @@ from typing import Any
 import numpy as np
 import torch
 import transformers
-from safetensors import SafetensorError
 from transformers.utils import logging
 
 from dyadlib.lab import hub, scoring
@@ -53,12 +52,17 @@ def load_language_model(
     name, options = _locate(str(name))
     options["trust_remote_code"] = trust_remote_code  # always given, or transformers would prompt
     register()
-    with _quietly(), _naming_failures(name):
-        config = transformers.AutoConfig.from_pretrained(name, **options)
-        is_masked = _is_masked(config)
+    with _quietly():
+        with _naming_failures(name, "config"):
+            config = transformers.AutoConfig.from_pretrained(name, **options)
+            is_masked = _is_masked(config)
         auto = _auto_class(name, config, is_masked)
-        model, report = auto.from_pretrained(name, dtype=dtype, output_loading_info=True, **options)
-        tokenizer = transformers.AutoTokenizer.from_pretrained(name, **options)
+        with _naming_failures(name, "weights", "are damaged or do not fit its config"):
+            model, report = auto.from_pretrained(
+                name, dtype=dtype, output_loading_info=True, **options
+            )
+        with _naming_failures(name, "tokenizer"):
+            tokenizer = transformers.AutoTokenizer.from_pretrained(name, **options)
     if missing := sorted(report["missing_keys"]):
         raise ValueError(
             f"{name} is not a whole trained language model: its head or other weights would be "
@@ -120,20 +124,21 @@ def _auto_class(name: str, config: Any, is_masked: bool) -> Any:
 
 
 @contextmanager
-def _naming_failures(name: str) -> Iterator[None]:
+def _naming_failures(name: str, part: str, fault: str = "cannot be read") -> Iterator[None]:
     try:
         yield
-    except ValueError as error:
-        if "trust_remote_code" not in str(error):
-            raise
-        raise ValueError(
-            f"{name} needs its own Python code to load: read that code, "
-            "and pass --trust-remote-code to run it"
-        ) from error
-    except (RuntimeError, SafetensorError) as error:
-        raise ValueError(
-            f"the weights of {name} are damaged or do not fit its config: {_first_line(error)}"
-        ) from error
+    except OSError:  # these name their file already
+        raise
+    except Exception as error:  # a malformed file raises any type, down to a bare Exception
+        if isinstance(error, ValueError) and "trust_remote_code" in str(error):
+            raise ValueError(
+                f"{name} needs its own Python code to load: read that code, "
+                "and pass --trust-remote-code to run it"
+            ) from error
+        cause = f"{type(error).__name__}: {' '.join(str(error).split()):.400}"
+        if isinstance(error, ImportError):
+            raise ValueError(f"{name} needs another package for its {part} ({cause})") from error
+        raise ValueError(f"the {part} of {name} {fault} ({cause})") from error
 
 
 @contextmanager

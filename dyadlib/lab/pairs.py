@@ -7,8 +7,9 @@ import hashlib
 import io
 import json
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -27,7 +28,11 @@ _FIELDS = {
 # BLiMP's rows carry 13 terms; its paper and BabyLM report 12 phenomena, under these names.
 _PHENOMENA = {"s-selection": "argument_structure", "filler_gap_dependency": "filler_gap"}
 _NOT_DATA = re.compile(r"[._~]|(readme|licen[cs]e)\b", re.IGNORECASE)
+_UNREMARKABLE = re.compile(r"\..*|(readme|licen[cs]e)(\.\w+)?", re.IGNORECASE)
+_SENTENCE_END = re.compile(r"[.?!…。\uff1f\uff01][\"'”\u2019»)\s]*$")
+_SURROGATE = re.compile("[\ud800-\udfff]")
 
+Notify = Callable[[str], None]
 Record = tuple[int, Iterable[tuple[str, Any]]]  # a line number, and (column, value) items
 
 
@@ -41,13 +46,16 @@ class Pair:
     phenomenon: str
 
 
-def read_pairs(path: str | Path) -> list[Pair]:
-    """The pairs of one file, or of the files directly inside a folder in order of name."""
+def read_pairs(path: str | Path, notify: Notify = lambda message: None) -> list[Pair]:
+    """The pairs of one file, or of the files directly inside a folder in order of name.
+
+    `notify` is told of what was skipped, and of what may not have been read as it was meant.
+    """
     path = Path(path).expanduser()
     if not path.exists():
         raise FileNotFoundError(f"no such file or folder of pairs: {path}")
-    files = _pair_files(path) if path.is_dir() else [path]
-    return [pair for file in files for pair in _read_file(file)]
+    files = _pair_files(path, notify) if path.is_dir() else [path]
+    return [pair for file in files for pair in _read_file(file, notify)]
 
 
 def pairs_from_rows(rows: Iterable[dict[str, Any]], name: str) -> list[Pair]:
@@ -89,7 +97,7 @@ def _stem_and_suffix(file: Path) -> tuple[str, str]:
     return name.stem, name.suffix.lower()
 
 
-def _pair_files(folder: Path) -> list[Path]:
+def _pair_files(folder: Path, notify: Notify) -> list[Path]:
     files: dict[str, Path] = {}
     entries = [entry for entry in sorted(folder.iterdir()) if not _NOT_DATA.match(entry.name)]
     for entry in entries:
@@ -105,10 +113,21 @@ def _pair_files(folder: Path) -> list[Path]:
         inner = [entry.name for entry in entries if entry.is_dir()]
         hint = f"; name one of its folders, such as {inner[0]}" if inner else ""
         raise ValueError(f"{folder} holds no {', '.join(SUFFIXES)} file, gzipped or not{hint}")
+    skipped = [
+        repr(entry.name + "/" * entry.is_dir())
+        for entry in sorted(set(folder.iterdir()) - set(files.values()))
+        if not _UNREMARKABLE.fullmatch(entry.name)
+    ]
+    if skipped:
+        more = f" and {len(skipped) - 10} more" if skipped[10:] else ""
+        notify(
+            f"skipped in {folder}: {', '.join(skipped[:10])}{more}. Only {', '.join(SUFFIXES)} "
+            "files directly inside are read, and no README, licence or name that begins with _ or ~"
+        )
     return list(files.values())
 
 
-def _read_file(file: Path) -> list[Pair]:
+def _read_file(file: Path, notify: Notify) -> list[Pair]:
     """Tell the format by the content, since names mislead: BabyLM's .json is JSON Lines."""
     text = read_text(file)
     stem, suffix = _stem_and_suffix(file)
@@ -116,11 +135,11 @@ def _read_file(file: Path) -> list[Pair]:
         raise ValueError(f"{file} is empty")
     records: Iterable[Record]
     if header := _find_header(text):
-        records = _table_records(file, text, *header)
+        records = _table_records(file, text, *header, notify)
     elif text.lstrip()[0] in "{[" or "json" in suffix:
         records = _json_records(file, text)
     elif suffix == ".txt":
-        records = _zorro_records(file, text, stem)
+        records = _zorro_records(file, text, stem, notify)
     else:
         raise ValueError(
             f"{file} has no header with the columns sentence_good and sentence_bad in its first "
@@ -148,6 +167,11 @@ def _to_pairs(records: Iterable[Record], place: str, default_paradigm: str) -> l
             if field := field_of[column]:
                 if field in row:
                     raise ValueError(f"{place} {line}: the column {column!r} appears twice")
+                if isinstance(value, str) and (half := _SURROGATE.search(value)):
+                    raise ValueError(
+                        f"{place} {line}: {column} holds {half[0]!a}, which is half of a "
+                        "character, such as an emoji cut in two: complete or remove it"
+                    )
                 row[field] = value
         for field in ("good", "bad"):
             value = row.get(field)
@@ -185,6 +209,8 @@ def _json_records(file: Path, text: str) -> Iterator[Record]:
             raise ValueError(
                 f"{file}, line {error.lineno}, column {error.colno}: not valid JSON ({error.msg})"
             ) from None
+        except RecursionError:
+            raise ValueError(f"{file}, line {line}: the JSON is nested too deeply") from None
         for item in value if isinstance(value, list) else [value]:
             if not isinstance(item, tuple):
                 raise ValueError(
@@ -229,7 +255,9 @@ def _table_rows(
         ) from None
 
 
-def _table_records(file: Path, text: str, above: int, separator: str) -> Iterator[Record]:
+def _table_records(
+    file: Path, text: str, above: int, separator: str, notify: Notify
+) -> Iterator[Record]:
     body = text.split("\n", above)[-1]
     try:
         rows = list(_table_rows(file, body, above, separator, quoted=True))
@@ -240,6 +268,10 @@ def _table_records(file: Path, text: str, above: int, separator: str) -> Iterato
         rows = list(_table_rows(file, body, above, separator, quoted=False))
     header = rows[0][1]
     width = max(index for index, column in enumerate(header) if column.strip()) + 1
+    lines = text.split("\n")
+    sentences = [index for index, column in enumerate(header) if _field(column) in ("good", "bad")]
+    spaced = f"{separator} " in lines[above]
+    split = []
     for line, cells in rows[1:]:
         if cells == header:  # files joined end to end
             continue
@@ -248,10 +280,38 @@ def _table_records(file: Path, text: str, above: int, separator: str) -> Iterato
                 f"{file}, line {line}: {len(cells)} cells under a header of {width}; "
                 f"put a sentence that contains {separator!r} in double quotes"
             )
+        # A row that leaves out its last columns has room for the halves of a split cell.
+        if separator in ",;" and _looks_split(lines[line - 1], cells, sentences, separator, spaced):
+            split.append((line, cells))
         yield line, zip(header, cells, strict=False)
+    if split:
+        line, cells = split[0]
+        read = " and ".join(f"{cells[index]!r:.80}" for index in sentences)
+        notify(
+            f"{file}: {len(split)} row(s) look split at an unquoted {separator!r}. Line {line} is "
+            f"read as {read}; put a cell that contains {separator!r} in double quotes"
+        )
 
 
-def _zorro_records(file: Path, text: str, stem: str) -> Iterator[Record]:
+def _looks_split(
+    typed: str, cells: list[str], sentences: list[int], separator: str, spaced: bool
+) -> bool:
+    """Whether an unquoted cell, up to the last sentence, seems to run on into the next."""
+    if len(cells) <= len(sentences):
+        return False
+    for index, (cell, following) in enumerate(pairwise(cells[: sentences[-1] + 2])):
+        if not cell or not following or _SENTENCE_END.search(cell):
+            continue
+        before_space = f"{cell}{separator} {following}" in typed
+        if before_space and not spaced:
+            return True
+        unquoted = before_space or f"{cell}{separator}{following}" in typed
+        if unquoted and index in sentences and _SENTENCE_END.search(following):
+            return True
+    return False
+
+
+def _zorro_records(file: Path, text: str, stem: str, notify: Notify) -> Iterator[Record]:
     lines = [(n, line.strip()) for n, line in enumerate(text.split("\n"), 1) if line.strip()]
     # Nothing in plain text says which twin comes first, so accept only what looks like Zorro.
     for number, line in lines:
@@ -263,6 +323,11 @@ def _zorro_records(file: Path, text: str, stem: str) -> Iterator[Record]:
             )
     if len(lines) % 2:
         raise ValueError(f"{file} has {len(lines)} sentences, so one of them lacks its twin")
+    notify(
+        "a .txt file with no header is read as Zorro's, with the BAD sentence of each pair first. "
+        "If yours has the good one first, the result is inverted: use a table with the header "
+        "sentence_good,sentence_bad"
+    )
     phenomenon = stem.rsplit("-", 1)[0]
     for (number, bad), (_, good) in zip(lines[::2], lines[1::2], strict=True):
         row = {"sentence_good": good, "sentence_bad": bad, "linguistics_term": phenomenon}

@@ -12,6 +12,7 @@ from torch import nn
 from dyadlib.layer import DyadLinear
 from dyadlib.models import layers
 from dyadlib.models.fusion import unfuse
+from dyadlib.models.hosts import find_hosts
 from dyadlib.models.obstacles import find_obstacles, find_ties
 from dyadlib.models.targets import listing, select
 
@@ -35,7 +36,7 @@ def convert(
     as it was. Make the optimiser afterwards, since the parameters are new.
 
     Args:
-        model: A torch module or a Hugging Face model.
+        model: A torch module, a Hugging Face model or a part of one.
         n_dyad: The number of blocks. A converted layer holds 2 / n_dyad of the dense weights.
         variant: "it", "ot" or "dt".
         targets: "mlp", "attention" or "all", which never take embeddings or heads, or a list of
@@ -71,9 +72,8 @@ def convert(
     # Warnings come before the swap, because a filter may turn them into errors.
     if obstacles:
         warnings.warn(f"these layers stay dense: {named}", stacklevel=2)
-    hosts = [
-        h for h in _pretrained_models(model) if not replacements.keys().isdisjoint(h.modules())
-    ]
+    changed = replacements.keys()
+    hosts = [host for host in find_hosts(model, changed) if not changed.isdisjoint(host.modules())]
     for message in _cautions(hosts, init):
         warnings.warn(message, stacklevel=2)
     _apply(model, replacements, hosts)
@@ -94,7 +94,7 @@ def densify(model: Model) -> Model:
             if module in ties:
                 raise ValueError(f"cannot densify {name} ({ties[module]})")
             replacements[module] = layers.to_dense(module)
-    _apply(model, replacements, list(_pretrained_models(model)))
+    _apply(model, replacements, find_hosts(model, replacements.keys()))
     unfuse(model)
     return model
 
@@ -114,15 +114,6 @@ def _by_reason(obstacles: dict[str, str]) -> str:
     for name, reason in obstacles.items():
         names[reason].append(name)
     return "; ".join(f"{listing(group)} ({reason})" for reason, group in names.items())
-
-
-def _pretrained_models(module: nn.Module) -> Iterator[Any]:
-    """The outermost Hugging Face models in `module`, which may be one itself."""
-    if layers.is_pretrained_model(module):
-        yield module
-    else:
-        for child in module.children():
-            yield from _pretrained_models(child)
 
 
 def _cautions(hosts: list[Any], init: str) -> Iterator[str]:

@@ -111,3 +111,38 @@ def test_the_default_pairs_are_all_of_blimps_paradigms(tmp_path, capsys):
     assert main(["blimp", str(saved(random_model("gpt2"), tmp_path)), "--limit=2", "--json"]) == 0
     report = json.loads(capsys.readouterr().out)
     assert (report["pairs"], len(report["paradigms"]), len(report["phenomena"])) == (134, 67, 12)
+
+
+def test_zorros_order_and_what_a_folder_skips_are_named(tmp_path, capsys):
+    folder, model = tmp_path / "pairs", saved(random_model("gpt2"), tmp_path / "model")
+    (folder / "sub").mkdir(parents=True)
+    for name in ("a.txt", "b.txt", "sub/c.txt", "_d.txt", "e.xlsx", "README.md"):
+        (folder / name).write_text("dogs barks .\ndogs bark .\n")
+    assert main(["blimp", str(model), "--pairs", str(folder), "--json"]) == 0
+    out, error = capsys.readouterr()
+    assert json.loads(out)["pairs"] == 2
+    assert error.count("BAD sentence of each pair first") == 1
+    assert ": '_d.txt', 'e.xlsx', 'sub/'." in error
+
+
+@pytest.mark.parametrize(
+    ("file", "content", "cause"),
+    [
+        ("tokenizer.json", {"a": 1}, "the tokenizer of"),
+        ("tokenizer_config.json", [], "the tokenizer of"),
+        ("config.json", {"model_type": "llama", "hidden_size": "x"}, "hidden_size"),
+        ("config.json", {"model_type": "gpt2", "hidden_size": "x"}, "config"),
+        ("config.json", [], "the config of"),
+    ],
+)
+def test_a_malformed_model_file_is_named(blimp, tmp_path, file, content, cause):
+    folder = tmp_path / "folder"
+    saved(random_model("gpt2"), folder)
+    (folder / file).write_text(json.dumps(content))
+    assert cause in blimp(folder, status=2)
+
+
+@pytest.mark.parametrize("column", ["sentence_good", "sentence_bad", "UID"])
+def test_half_a_character_is_refused_with_its_line(blimp, column):
+    error = blimp("model", rows=[ROWS[0] | {column: "Hi \ud83d"}], status=2)
+    assert rf"line 1: {column} holds '\ud83d'" in error

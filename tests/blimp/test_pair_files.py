@@ -164,3 +164,23 @@ def test_the_real_benchmarks_have_their_published_shapes():
 def test_each_of_babylms_files_is_one_phenomenon():
     for file in pair_sets.data.local_folder("babylm-2023-blimp").glob("*.json*"):
         assert {pair.phenomenon for pair in read_pairs(file)} == {file.name.split(".")[0]}
+
+
+@pytest.mark.parametrize(
+    ("row", "looks_split"),
+    [
+        ("Yes, she left.,Yes her left.", True),
+        ("Yes she left.,Yes, her left.", True),
+        ("yes, she left,yes her left", True),
+        ("We saw 1,000 dogs.,We saw many dog.", True),
+        ('"Yes, she left.","Yes, her left.",A note.', False),
+        ("She left., Her left., a note", False),
+        ("she left,her left,a note", False),
+        ("She left,Her left.", False),
+    ],
+)
+def test_a_short_row_split_at_a_comma_is_noticed(tmp_path, row, looks_split):
+    file, notices = tmp_path / "pairs.csv", []
+    file.write_text(f"sentence_good,sentence_bad,note\n{row}\n")
+    read_pairs(file, notices.append)
+    assert ["Line 2 is read as" in notice for notice in notices] == [True] * looks_split

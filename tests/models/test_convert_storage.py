@@ -270,3 +270,27 @@ def test_a_real_checkpoint_keeps_its_tokenizer(tmp_path):
     tokenizer.save_pretrained(tmp_path)
     assert transformers.AutoTokenizer.from_pretrained(tmp_path)(text) == tokenizer(text)
     assert_close(output_of(AutoModelForCausalLM.from_pretrained(tmp_path)), output_of(model))
+
+
+@pytest.mark.parametrize("part", ["model", "model.decoder", "model.decoder.layers.1"])
+def test_the_whole_model_saves_after_a_part_is_converted_or_densified(part, tmp_path):
+    model, bystander = tiny_model("opt"), tiny_model("opt")
+    with warnings.catch_warnings():
+        warnings.simplefilter("error", UserWarning)
+        convert(model.get_submodule(part), init="fresh")
+    assert model.config is model.model.config and type(bystander) is transformers.OPTForCausalLM
+    model.save_pretrained(tmp_path / "dyad")
+    loaded = AutoModelForCausalLM.from_pretrained(tmp_path / "dyad")
+    assert dyad_names(loaded) == dyad_names(model) != []
+    assert_close(output_of(loaded), output_of(model))
+
+    densify(model.get_submodule(part))
+    model.save_pretrained(tmp_path / "dense")
+    assert "dyad" not in (tmp_path / "dense" / "config.json").read_text().lower()
+
+
+def test_a_converted_base_model_also_saves_alone(tmp_path):
+    model = tiny_model("opt")
+    convert(model.model, init="fresh").save_pretrained(tmp_path)
+    loaded = transformers.AutoModel.from_pretrained(tmp_path)
+    assert_close(output_of(loaded), output_of(model.model))
