@@ -18,6 +18,8 @@ from dyadlib.studies.speed.workloads import DENSE, FORMS, STOCK
 
 FORMAT = 1
 N_DYADS = (4, 8)
+# With one block U and V merge wholly, so this is our own kernel doing the dense FLOPs.
+OUR_DENSE = "IT-1"
 BLOCKS_IN_TURN = 12  # so that, as in generation, the weights do not sit in cache
 
 
@@ -45,7 +47,14 @@ class Case:
         if self.fused:
             return [DENSE, STOCK, *ours]
         variants = [f"{variant}-{n}" for n in N_DYADS for variant in ("OT", "DT")]
-        return [DENSE, STOCK, *ours, *variants, *(f"{a} {b}" for a, b in product(ours, FORMS))]
+        return [
+            DENSE,
+            STOCK,
+            OUR_DENSE,
+            *ours,
+            *variants,
+            *(f"{a} {b}" for a, b in product(ours, FORMS)),
+        ]
 
 
 CASES = (

@@ -1,9 +1,10 @@
 """The benchmark's result as Markdown tables, which also read well in a terminal."""
 
 from collections.abc import Sequence
+from itertools import product
 from typing import Any
 
-from dyadlib.studies.speed.bench import N_DYADS, speedup
+from dyadlib.studies.speed.bench import BLOCKS_IN_TURN, N_DYADS, OUR_DENSE, speedup
 from dyadlib.studies.speed.workloads import DENSE, FORMS, STOCK
 
 _OURS = [f"IT-{n}" for n in N_DYADS]
@@ -20,9 +21,12 @@ def render(result: dict[str, Any]) -> str:
             f"Speed-ups of DYAD-IT: geometric means over {sizes['width']} to {sizes['hidden']} "
             f"and back, at {tokens} tokens.",
             _headline(result),
-            "Each variant, and IT in the paper's two forms and in our plain torch:",
+            "Each variant, and IT in the paper's two forms and in our plain torch. A ratio above\n"
+            "the limit is the baseline's handicap: the last column has our own kernel as dense.",
             _forms(cases),
-            "Milliseconds: the median, and half the range between the quartiles.",
+            f"At its worst shape, IT runs at {_least_lead(cases):.2f}x the better of the paper's forms.",
+            "Milliseconds: the median, and half the range between the quartiles.\n"
+            f"One token goes through {BLOCKS_IN_TURN} different blocks, and the time is for all.",
             _times(cases),
         ]
     )
@@ -52,8 +56,18 @@ def _forms(cases: Sequence[dict[str, Any]]) -> str:
         for n in N_DYADS if "OT-4" in case["speedups"] else ():
             names = [f"IT-{n}", f"OT-{n}", f"DT-{n}", *(f"IT-{n} {form}" for form in FORMS)]
             ratios = (f"{case['speedups'][name]:.2f}x" for name in names)
-            rows.append([f"{case['title']}, n={n}", *ratios])
-    return _table(["against the fastest dense", "IT", "OT", "DT", *FORMS], rows)
+            control = f"{speedup(case['shapes'], names[0], OUR_DENSE):.2f}x"
+            rows.append([f"{case['title']}, n={n}", *ratios, control])
+    return _table(["against the fastest dense", "IT", "OT", "DT", *FORMS, "IT against n=1"], rows)
+
+
+def _least_lead(cases: Sequence[dict[str, Any]]) -> float:
+    return min(
+        speedup([shape], name, f"{name} {form}")
+        for case in cases
+        for shape, name, form in product(case["shapes"], _OURS, ("sequential", "cat"))
+        if f"{name} {form}" in shape["seconds"]
+    )
 
 
 def _times(cases: Sequence[dict[str, Any]]) -> str:

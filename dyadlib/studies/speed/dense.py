@@ -92,7 +92,7 @@ def _choose(a: Tensor, b: Tensor, bias: Tensor | None) -> tuple[str, Product]:
         found = {
             name: found[name] for name in found if trial[name] < _HOPELESS * min(trial.values())
         }
-    timings = interleave({name: partial(way, a, b, bias) for name, way in found.items()}, 0.05, 2)
+    timings = interleave({name: partial(way, a, b, bias) for name, way in found.items()}, 0.05, 3)
     name = min(timings, key=lambda name: timings[name].low)
     return name, found[name]
 

@@ -3,6 +3,7 @@
 import pandas as pd
 
 from dyadlib.lab.published import published
+from dyadlib.studies.speed.settings import MODELS
 from dyadlib.studies.speed.study import Measured
 from dyadlib.studies.speed.workloads import DENSE, STOCK
 
@@ -59,7 +60,7 @@ def beside_the_paper(measured: Measured, scope: str) -> pd.DataFrame:
         for arm in _papers_arms(row)
     ]
     ours = minibatch_table(measured)
-    theirs = pd.DataFrame(rows).query("model in @ours.model")
+    theirs = pd.DataFrame([row for row in rows if row["model"] in MODELS])
     dense = theirs[theirs["arm"] == DENSE].set_index("model")["ms"]
     theirs["speedup"] = theirs["model"].map(dense) / theirs["ms"]
     prefix = "unverified_paper" if scope == "model" else "paper"
