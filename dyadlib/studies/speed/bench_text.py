@@ -24,7 +24,7 @@ def render(result: dict[str, Any]) -> str:
             "Each variant, and IT in the paper's two forms and in our plain torch. A ratio above\n"
             "the limit is the baseline's handicap: the last column has our own kernel as dense.",
             _forms(cases),
-            f"At its worst shape, IT runs at {_least_lead(cases):.2f}x the better of the paper's forms.",
+            f"IT's least lead over the paper's forms, at any shape: {_least_lead(cases):.2f}x.",
             "Milliseconds: the median, and half the range between the quartiles.\n"
             f"One token goes through {BLOCKS_IN_TURN} different blocks, and the time is for all.",
             _times(cases),
