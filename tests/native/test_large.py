@@ -44,7 +44,8 @@ def test_many_tokens_through_the_fused_block():
 def test_many_weights():
     pattern = Pattern(2**16, 2**16 + 512)
     weight, last_rows = torch.zeros(pattern.weight_shape, dtype=BF16), slice(-9, None)
-    corner = weight[-1, last_rows].normal_(std=0.01).double()  # V's last block reads every 4th input
+    # V's last block reads every fourth input.
+    corner = weight[-1, last_rows].normal_(std=0.01).double()
     x, grad = torch.randn(13, 2**16, dtype=BF16), torch.randn(13, 2**16 + 512, dtype=BF16)
     for tokens in (1, 13):
         y = native.linear(x[:tokens], weight, None, pattern)
