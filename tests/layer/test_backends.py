@@ -50,6 +50,7 @@ def test_random_shapes(label, variant, tokens, sizes, n, bias, dtype):
         (40, 3072, 768, 8),  # weights read in place
         (70, 3301, 403, 2),  # several passes over a row
         (600, 403, 1001, 4),  # several blocks of tokens
+        (9000, 50, 70, 3),  # a narrow layer's stretches of tokens
         (66, 2050, 2300, 4),  # several slabs of packed weights
     ],
 )

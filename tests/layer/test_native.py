@@ -33,10 +33,10 @@ def test_auto_runs_the_kernel_on_torchs_threads():
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
 @pytest.mark.parametrize("variant", ["it", "ot", "dt"])
-@pytest.mark.parametrize("tokens", [2, 40, 300])
-def test_any_number_of_threads_gives_the_same_bits(threads, dtype, variant, tokens):
-    layer = DyadLinear(500, 900, dtype=dtype, variant=variant, backend="native")
-    x = torch.randn(tokens, 500, dtype=dtype)
+@pytest.mark.parametrize(("tokens", "inputs"), [(2, 500), (40, 500), (300, 500), (1100, 50)])
+def test_any_number_of_threads_gives_the_same_bits(threads, dtype, variant, tokens, inputs):
+    layer = DyadLinear(inputs, 900, dtype=dtype, variant=variant, backend="native")
+    x = torch.randn(tokens, inputs, dtype=dtype)
     results = []
     for count in (1, 2, 2, 7, 64):
         threads(count)

@@ -9,6 +9,10 @@ namespace dyad::DYAD_ISA {
 constexpr Index kFewTokens = kLanes < 8 ? 3 : kLanes * 3 / 4;
 constexpr int kDotRows = 4, kDotTokens = 3;
 
+inline int threads_for_few_tokens(const Call& call, const Shape& shape) {
+  return shape.weights() * call.tokens < 4 * kLeastSharedWork ? 1 : call.threads;
+}
+
 // out[t * kChunkRows + r * step] += row r of `weights` · token t of `x`
 template <class T, int Tokens>
 void dot_tile(const T* weights, Index rows, Index width, const float* x, Index x_pitch, float* out,
@@ -73,10 +77,9 @@ void few_tokens_product(const Call& call, const Shape& shape, const T* x, T* y) 
   const Slices slices(shape);
   const Index tokens = call.tokens;
   float* inputs = scratch(Slot::shared, tokens * slices.floats() + slices.scratch_floats());
-  for (Index t = 0; t < tokens; ++t)
-    slices.fill(x + t * shape.in, inputs + t * slices.floats(), inputs + tokens * slices.floats());
+  slices.fill_all(x, tokens, inputs);
 
-  const int threads = shape.weights() * tokens < kLeastSharedWork * 2 ? 1 : call.threads;
+  const int threads = threads_for_few_tokens(call, shape);
   const Index size = shape.chunk_rows(threads, 1), chunks = shape.chunks(size);
   const Index tasks = min(threads, chunks);
   parallel_for(threads, tasks, [&](Index task, int) {

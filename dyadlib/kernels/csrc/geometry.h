@@ -103,8 +103,8 @@ inline int threads_for(const Call& call, const Shape& shape) {
   return work < kLeastSharedWork ? 1 : call.threads;
 }
 
-// Tasks write disjoint outputs, and no sum is split between them. So the results are the same,
-// bit for bit, on every run and for any number of threads.
+// Tasks write disjoint outputs, and the order of a sum never depends on the threads. So the results
+// are the same, bit for bit, on every run and for any number of threads.
 template <class Body>
 void parallel_for(int threads, Index tasks, const Body& body) {
   const TaskBody call = [](const void* context, Index task, int worker) {

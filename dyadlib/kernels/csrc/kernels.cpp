@@ -24,9 +24,7 @@ void any_weight_grad(const Call& call, const Layer& layer, const void* x, const 
                      const Gradients& gradients) {
   with_element_type(call, [&](auto element) {
     using T = decltype(element);
-    const Shape shape(layer);
-    WeightGrad<T>(call, shape, gradients)
-        .run(call.tokens, static_cast<const T*>(x), static_cast<const T*>(dy));
+    weight_grad(call, Shape(layer), static_cast<const T*>(x), static_cast<const T*>(dy), gradients);
   });
 }
 

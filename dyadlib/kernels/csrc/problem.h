@@ -23,7 +23,7 @@ struct Layer {
   const void* bias;    // (out), or null
   Index in, out, n;
   bool strided_in, strided_out;
-  bool transposed;  // the weight is stored as (2n, in / n, out / n), as the input gradient sees it
+  bool transposed;  // the weight is stored as (2n, in / n, out / n), for the input gradient: no bias
 };
 
 // Gradients are float32 whatever the call's dtype, because they are summed over blocks of tokens.

@@ -1,7 +1,7 @@
 // The layer's output. With the weight transposed, this is also the input gradient.
 #pragma once
 
-#include "few_tokens.h"
+#include "few_tokens_grad.h"
 #include "packing.h"
 #include "panel.h"
 
@@ -62,7 +62,9 @@ void multiply_chunk(const Inputs<T>& inputs, const Chunk& chunk, const float* pa
 
 template <class T>
 void product(const Call& call, const Shape& shape, const T* x, T* y) {
-  if (call.tokens <= kFewTokens && !shape.transposed) return few_tokens_product(call, shape, x, y);
+  if (!shape.transposed && call.tokens <= kFewTokens) return few_tokens_product(call, shape, x, y);
+  if (shape.transposed && call.tokens <= kFewTokensOfGradients)
+    return few_tokens_input_grad(call, shape, x, y);
 
   const int threads = threads_for(call, shape);
   const Index panels = ceil_div(call.tokens, kPanelTokens);

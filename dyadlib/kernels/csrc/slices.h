@@ -40,6 +40,13 @@ struct Slices {
     }
     split_strided(row, n, pitch, slices + n * pitch, pitch);
   }
+
+  // One token after another, followed by the scratch.
+  template <class T>
+  void fill_all(const T* x, Index tokens, float* slices) const {
+    for (Index t = 0; t < tokens; ++t)
+      fill(x + t * shape.in, slices + t * floats(), slices + tokens * floats());
+  }
 };
 
 }  // namespace dyad::DYAD_ISA

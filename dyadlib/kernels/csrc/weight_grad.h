@@ -2,8 +2,8 @@
 // Tiles take their scalars from the transposed output gradient, and their vectors from the inputs.
 #pragma once
 
+#include "few_tokens_grad.h"
 #include "panel.h"
-#include "slices.h"
 
 namespace dyad::DYAD_ISA {
 
@@ -14,24 +14,29 @@ constexpr Index kLeastTokensToSkipOverlap = 32;  // with fewer, copying it costs
 template <class T>
 class WeightGrad {
  public:
-  WeightGrad(const Call& call, const Shape& shape, const Gradients& gradients)
+  WeightGrad(int threads, Index tokens, const Shape& shape)
       : shape(shape),
         slices(shape),
-        gradients(gradients),
-        threads(threads_for(call, shape)),
-        skips_overlap(call.tokens >= kLeastTokensToSkipOverlap),
-        block_tokens(round_up(ceil_div(call.tokens, ceil_div(call.tokens, kMostTokens)), kLanes)),
+        threads(threads),
+        skips_overlap(tokens >= kLeastTokensToSkipOverlap),
+        block_tokens(round_up(ceil_div(tokens, ceil_div(tokens, kMostTokens)), kLanes)),
         // Odd numbers of cache lines spread the rows and the groups over the cache's sets.
         row_pitch(block_tokens <= kLineFloats ? block_tokens : odd_lines(block_tokens)),
         group_pitch(odd_lines(block_tokens / kPerWord<T> * kTileWidth)),
         groups(ceil_div(shape.block_in, kTileWidth)),
-        own_floats(round_up(2 * slices.floats() + slices.scratch_floats(), kLineFloats)),
-        workers(scratch(Slot::workers, threads * own_floats)),
-        inputs(scratch(Slot::shared,
-                       slices.count * groups * group_pitch + shape.padded_out() * row_pitch)),
-        transposed(inputs + slices.count * groups * group_pitch) {}
+        own_floats(round_up(2 * slices.floats() + slices.scratch_floats(), kLineFloats)) {}
 
-  void run(Index all_tokens, const T* x, const T* dy) const {
+  Index scratch_floats() const {
+    return threads * own_floats + slices.count * groups * group_pitch +
+           round_up(shape.padded_out() * row_pitch, kLineFloats);
+  }
+
+  void run(Index all_tokens, const T* x, const T* dy, const Gradients& into, float* memory) {
+    gradients = into;
+    workers = memory;
+    inputs = workers + threads * own_floats;
+    transposed = inputs + slices.count * groups * group_pitch;
+
     const Index parts = ceil_div(shape.block_in, kTaskColumns);
     const Index size = shape.chunk_rows(threads, parts), chunks = shape.chunks(size);
     for (Index first = 0; first < all_tokens; first += block_tokens) {
@@ -169,11 +174,53 @@ class WeightGrad {
 
   const Shape& shape;
   const Slices slices;
-  const Gradients gradients;
   const int threads;
   const bool skips_overlap;
   const Index block_tokens, row_pitch, group_pitch, groups, own_floats;
-  float *const workers, *const inputs, *const transposed;
+  Gradients gradients{};
+  float *workers = nullptr, *inputs = nullptr, *transposed = nullptr;
 };
+
+// In a narrow layer, passing blocks between cores costs more than multiplying them. So each task
+// sums a stretch of tokens alone. The stretches do not depend on the threads, nor does the result.
+constexpr Index kNarrowWeights = 1 << 15, kLeastStretchTokens = 256, kMostStretches = 32;
+
+template <class T>
+void narrow_weight_grad(const Call& call, const Shape& shape, const T* x, const T* dy,
+                        const Gradients& gradients) {
+  const Index stretches = min(call.tokens / kLeastStretchTokens, kMostStretches);
+  const Index pitch = round_up(shape.weights() + shape.out, kLineFloats);
+  const WeightGrad<T> plan(1, kLeastStretchTokens, shape);
+  float* partial = scratch(Slot::shared, stretches * pitch);
+  float* workers = scratch(Slot::workers, call.threads * plan.scratch_floats());
+  parallel_for(call.threads, stretches, [&](Index task, int worker) {
+    const Range tokens = even_share(call.tokens, task, stretches);
+    float* sums = partial + task * pitch;
+    WeightGrad<T>(plan).run(tokens.size(), x + tokens.begin * shape.in,
+                            dy + tokens.begin * shape.out, {sums, sums + shape.weights(), false},
+                            workers + worker * plan.scratch_floats());
+  });
+
+  const auto add_up = [&](const float* first, Index count, float* total) {
+    for (Index i = 0; total && i < count; i += kLanes) {
+      Vec sum = gradients.accumulate ? load_first(total + i, count - i) : Vec{};
+      for (Index s = 0; s < stretches; ++s) sum += load_first(first + s * pitch + i, count - i);
+      store_first(total + i, sum, count - i);
+    }
+  };
+  add_up(partial, shape.weights(), gradients.weight);
+  add_up(partial + shape.weights(), shape.out, gradients.bias);
+}
+
+template <class T>
+void weight_grad(const Call& call, const Shape& shape, const T* x, const T* dy,
+                 const Gradients& gradients) {
+  if (call.tokens <= kFewTokensOfGradients)
+    return few_tokens_weight_grad(call, shape, x, dy, gradients);
+  if (shape.weights() <= kNarrowWeights && call.tokens >= 2 * kLeastStretchTokens)
+    return narrow_weight_grad(call, shape, x, dy, gradients);
+  WeightGrad<T> plan(threads_for(call, shape), call.tokens, shape);
+  plan.run(call.tokens, x, dy, gradients, scratch(Slot::shared, plan.scratch_floats()));
+}
 
 }  // namespace dyad::DYAD_ISA
