@@ -16,8 +16,9 @@ from dyadlib.layer import DyadLinear
 class DyadMLP(nn.Module):
     """`down(activation(up(x)))`, or if gated, `down(activation(gate(x)) * up(x))`.
 
-    On the native backend the hidden activations stay in cache at inference. If a layer carries
-    hooks or an adapter, the block calls its layers one by one, so that those take effect.
+    On the native backend the hidden activations exist for only a few tokens at a time at inference.
+    If a layer carries hooks or an adapter, the block calls its layers one by one, so that those
+    take effect.
 
     Args:
         activation: "relu", "gelu", "gelu_tanh" or "silu". Llama's block is gated "silu".

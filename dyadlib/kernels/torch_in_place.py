@@ -7,18 +7,25 @@ get plain_torch.py.
 import torch
 from torch import Tensor
 
+from dyadlib.kernels import cat
 from dyadlib.kernels.blocks import as_rows, split
 from dyadlib.pattern import Pattern, Sizes
 
 DEVICES = ("cpu", "cuda")  # whose products take strided results
+# Up to here one batched product does better: with a strided result, CPUs run each block alone.
+_MOST_TOKENS_BATCHED = 128
 
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None, pattern: Pattern) -> Tensor:
+    if x.shape[:-1].numel() <= _MOST_TOKENS_BATCHED:
+        return cat.linear(x, weight, bias, pattern)
     y = _product(x, weight.mT, pattern.sizes)
     return y if bias is None else y.add_(bias)
 
 
 def input_grad(grad: Tensor, weight: Tensor, pattern: Pattern) -> Tensor:
+    if grad.shape[:-1].numel() <= _MOST_TOKENS_BATCHED:
+        return cat.linear(grad, weight.mT, None, pattern.transposed())
     return _product(grad, weight, pattern.transposed_sizes)
 
 

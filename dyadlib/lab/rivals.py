@@ -47,7 +47,7 @@ def _read(x: Tensor, weight: Tensor) -> Tensor:
 
 def _write(slices: Tensor, weight: Tensor, bias: Tensor, x: Tensor) -> Tensor:
     outputs = bias.view(len(weight), 1, -1).baddbmm(slices, weight.mT)
-    return outputs.transpose(0, 1).reshape(*x.shape[:-1], -1)
+    return outputs.transpose(0, 1).reshape(*x.shape[:-1], len(bias))
 
 
 def rival_block(name: str, width: int, hidden: int, **factory: Any) -> nn.Sequential:
@@ -72,4 +72,4 @@ def rival_block(name: str, width: int, hidden: int, **factory: Any) -> nn.Sequen
         raise ValueError(f"unknown rival {name!r}: choose from {', '.join(RIVALS)}")
 
     units = hidden // 2 if name == "narrow" else hidden
-    return nn.Sequential(layer(width, units), nn.ReLU(), layer(units, width))
+    return nn.Sequential(layer(width, units), nn.ReLU(inplace=True), layer(units, width))

@@ -40,9 +40,8 @@ def interleave(
     """Warm up, then time each rival once a round, in a shuffled order, for about `seconds`."""
     repeats = {}
     for name, call in rivals.items():
+        call()  # the first call may be mostly set-up
         taken = seconds_a_call(call, 1, device)
-        if taken < 0.05:  # the first call was mostly set-up
-            taken = seconds_a_call(call, 1, device)
         repeats[name] = max(1, round(_LEAST_SAMPLE_SECONDS / taken))
 
     samples: dict[Name, list[float]] = {name: [] for name in rivals}

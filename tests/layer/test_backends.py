@@ -60,8 +60,9 @@ def test_each_path_of_the_kernel(label, variant, dtype, tokens, inputs, outputs,
 
 @pytest.mark.parametrize("variant", VARIANTS)
 @pytest.mark.parametrize("backend", ["sequential", "cat", "torch"])
-def test_float64(backend, variant):
-    check(backend, [3, 5], 22, 15, dtype=torch.float64, variant=variant)
+@pytest.mark.parametrize("tokens", [5, 50])
+def test_float64(backend, variant, tokens):
+    check(backend, [3, tokens], 22, 15, dtype=torch.float64, variant=variant)
 
 
 @pytest.mark.parametrize("backend", ["auto", "torch", "sequential", "cat"])
@@ -69,13 +70,13 @@ def test_float64(backend, variant):
 @pytest.mark.parametrize(
     "view",
     [
-        lambda width: torch.randn(width, 70).T,
-        lambda width: torch.randn(140, 2 * width)[::2, ::2],
-        lambda width: torch.randn(70, width + 3)[:, 3:],
-        lambda width: torch.randn(width).expand(70, width),
-        lambda width: torch.randn(()).expand(70, width),
-        lambda width: torch.randn(70 * width + 1)[1:].view(70, width),
-        lambda width: torch._neg_view(torch.randn(70, width)),
+        lambda width: torch.randn(width, 140).T,
+        lambda width: torch.randn(280, 2 * width)[::2, ::2],
+        lambda width: torch.randn(140, width + 3)[:, 3:],
+        lambda width: torch.randn(width).expand(140, width),
+        lambda width: torch.randn(()).expand(140, width),
+        lambda width: torch.randn(140 * width + 1)[1:].view(140, width),
+        lambda width: torch._neg_view(torch.randn(140, width)),
     ],
 )
 def test_strided_and_expanded_inputs_and_gradients(backend, variant, view):

@@ -191,6 +191,6 @@ int main(int count, char** arguments) {
       check(dtype, between(1, 90), between(1, 14), between(400, 2000), between(1, 5));
     }
   }
-  check(Dtype::bfloat16, 1, 2103, 2290, 2);  // several slabs
+  check(Dtype::bfloat16, 13, 2103, 2290, 2);  // several slabs
   std::printf("%d checks passed\n", checks);
 }

@@ -11,6 +11,7 @@ from dyadlib.kernels import extension
 HERE = Path(__file__).parent
 SOURCE = HERE.parents[1] / "dyadlib" / "kernels" / "csrc"
 SANITIZED = "g++ -O1 -fsanitize=address,undefined -fno-sanitize-recover=all"
+EMULATED = f"{SANITIZED} -DDYAD_EMULATE_AVX512 -Wno-psabi"
 AVX512 = "-mavx2 -mfma -mavx512f -mavx512bw -mavx512dq -mavx512vl"
 
 # The instruction set that a build needs, how it is compiled, and what runs it.
@@ -18,7 +19,8 @@ BUILDS = {
     "portable": (None, SANITIZED, None),
     "avx2": ("avx2", f"{SANITIZED} -mavx2 -mfma", None),
     "avx512_bf16": ("avx512_bf16", f"{SANITIZED} {AVX512} -mavx512bf16", None),
-    "emulated_avx512": (None, f"{SANITIZED} -DDYAD_EMULATE_AVX512 -Wno-psabi", None),
+    "emulated_avx512": (None, EMULATED, None),
+    "emulated_avx512_bf16": (None, f"{EMULATED} -DDYAD_EMULATE_BF16", None),
     "neon": (None, "aarch64-linux-gnu-g++ -O2 -static", "qemu-aarch64"),
     "clang": (None, "clang++ -O2 -march=native", None),
 }

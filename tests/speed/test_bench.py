@@ -44,7 +44,19 @@ def test_interleaving_on_a_pretend_clock(monkeypatch):
     monkeypatch.setattr(timing.time, "perf_counter", lambda: now[0])
     found = timing.interleave({"a": partial(take, "a", 1), "b": partial(take, "b", 3)}, 30)
     assert found == {"a": timing.Timing(1, 1, 1, 8), "b": timing.Timing(3, 3, 3, 8)}
-    assert all(sorted(calls[i : i + 2]) == ["a", "b"] for i in range(0, len(calls), 2))
+    assert all(sorted(calls[i : i + 2]) == ["a", "b"] for i in range(4, len(calls), 2))
+
+
+def test_a_quick_call_is_batched_even_after_a_slow_first_one(monkeypatch):
+    now, calls = [0.0], []
+
+    def call():
+        now[0] += 0.0001 if calls else 1
+        calls.append(None)
+
+    monkeypatch.setattr(timing.time, "perf_counter", lambda: now[0])
+    timing.interleave({"a": call}, 0, least_rounds=2)
+    assert len(calls) == 2 + 2 * 20
 
 
 def test_speedups_are_geometric_means_against_the_better_dense():

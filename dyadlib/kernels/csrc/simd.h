@@ -18,7 +18,7 @@
 
 namespace dyad::DYAD_ISA {
 
-// DYAD_EMULATE_AVX512 gives AVX-512's sizes and its bfloat16 product to any CPU, for the tests.
+// For the tests, the DYAD_EMULATE macros give any CPU AVX-512's sizes and its bfloat16 product.
 #if defined(__AVX512F__) || defined(DYAD_EMULATE_AVX512)
 constexpr int kLanes = 16, kTileVectors = 4;
 #elif defined(__AVX2__)
@@ -29,7 +29,7 @@ constexpr int kLanes = 4, kTileVectors = 4;
 constexpr int kLanes = 4, kTileVectors = 2;
 #endif
 
-#if defined(__AVX512BF16__) || defined(DYAD_EMULATE_AVX512)
+#if defined(__AVX512BF16__) || defined(DYAD_EMULATE_BF16)
 constexpr bool kMultipliesBfloat16 = true;
 #else
 constexpr bool kMultipliesBfloat16 = false;

@@ -183,17 +183,17 @@ class WeightGrad {
 
 // In a narrow layer, passing blocks between cores costs more than multiplying them. So each task
 // sums a stretch of tokens alone. The stretches do not depend on the threads, nor does the result.
-constexpr Index kNarrowWeights = 1 << 15, kLeastStretchTokens = 256, kMostStretches = 32;
+constexpr Index kNarrowWeights = 1 << 15, kLeastNarrowTokens = 64, kMostStretches = 32;
 
 template <class T>
 void narrow_weight_grad(const Call& call, const Shape& shape, const T* x, const T* dy,
                         const Gradients& gradients) {
-  const Index stretches = min(call.tokens / kLeastStretchTokens, kMostStretches);
+  const Index stretches = min(max(call.tokens / kBlockWords, 2), kMostStretches);
   const Index pitch = round_up(shape.weights() + shape.out, kLineFloats);
-  const WeightGrad<T> plan(1, kLeastStretchTokens, shape);
+  const WeightGrad<T> plan(1, ceil_div(call.tokens, stretches), shape);
   float* partial = scratch(Slot::shared, stretches * pitch);
   float* workers = scratch(Slot::workers, call.threads * plan.scratch_floats());
-  parallel_for(call.threads, stretches, [&](Index task, int worker) {
+  parallel_for(threads_for(call, shape), stretches, [&](Index task, int worker) {
     const Range tokens = even_share(call.tokens, task, stretches);
     float* sums = partial + task * pitch;
     WeightGrad<T>(plan).run(tokens.size(), x + tokens.begin * shape.in,
@@ -217,7 +217,7 @@ void weight_grad(const Call& call, const Shape& shape, const T* x, const T* dy,
                  const Gradients& gradients) {
   if (call.tokens <= kFewTokensOfGradients)
     return few_tokens_weight_grad(call, shape, x, dy, gradients);
-  if (shape.weights() <= kNarrowWeights && call.tokens >= 2 * kLeastStretchTokens)
+  if (shape.weights() <= kNarrowWeights && call.tokens >= kLeastNarrowTokens)
     return narrow_weight_grad(call, shape, x, dy, gradients);
   WeightGrad<T> plan(threads_for(call, shape), call.tokens, shape);
   plan.run(call.tokens, x, dy, gradients, scratch(Slot::shared, plan.scratch_floats()));

@@ -25,13 +25,13 @@ def _onednn(a: Tensor, b: Tensor, bias: Tensor | None) -> Tensor:
 
 
 def _onednn_input_grad(a: Tensor, b: Tensor, bias: Tensor | None) -> Tensor:
-    size, weight = (len(a), len(b)), b.T.contiguous()
+    size, weight = (len(a), len(b)), b.T.contiguous().float()  # both take float32 weights only
     result = torch.ops.aten.mkldnn_linear_backward_input(size, a.to_mkldnn(), weight).to_dense()
     return result if bias is None else result.add_(bias)
 
 
 def _onednn_weight_grad(a: Tensor, b: Tensor, bias: Tensor | None) -> Tensor:
-    operands = a.T.to_mkldnn(), b.T.to_mkldnn(), a.new_empty(len(a), len(b))
+    operands = a.T.to_mkldnn(), b.T.to_mkldnn(), torch.empty(len(a), len(b))
     result = torch.ops.aten.mkldnn_linear_backward_weights(*operands, False)[0].to(a.dtype)
     return result if bias is None else result.add_(bias)
 
@@ -120,6 +120,8 @@ class FastestLinear(nn.Linear):
         if not input.is_cpu:
             return super().forward(input)
         run = _FastestLinear.apply if torch.is_grad_enabled() else fastest_product
+        if input.dim() == 2:  # a view would make autograd copy around an in-place ReLU
+            return run(input, self.weight, self.bias)
         rows = run(input.reshape(-1, self.in_features), self.weight, self.bias)
         return rows.view(*input.shape[:-1], self.out_features)
 

@@ -1,5 +1,6 @@
 """Parameters, checkpoint size and peak training memory, each model in a process of its own."""
 
+import gc
 import json
 import os
 import subprocess
@@ -20,6 +21,9 @@ _STEPS = 2  # the second holds the optimiser's state and the activations togethe
 
 
 def footprints(settings: Settings, name: str) -> Rows:
+    if settings.device == "cuda":  # or this process would keep the card's memory from the next
+        gc.collect()
+        torch.cuda.empty_cache()
     arms = [STOCK, "IT-4", "IT-8", *([models.RECOMPUTING] * (MODELS[name].family == "pythia"))]
     return [_in_new_process(name, arm, settings.model_sequences, settings.device) for arm in arms]
 
