@@ -106,6 +106,18 @@ class DyadLinear(nn.Module):
         _adopt(layer, linear, layer.pattern.extract(linear.weight))
         return layer
 
+    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *rest: Any) -> None:  # type: ignore[override]
+        """Also takes the paper's own layer: U as `wl`, V as `wu`, and a bias of shape (out, 1)."""
+        names, bias = [f"{prefix}wl", f"{prefix}wu"], state_dict.get(f"{prefix}bias")
+        if all(name in state_dict for name in names) and f"{prefix}weight" not in state_dict:
+            u, v = (state_dict.pop(name) for name in names)  # torch gives us a copy of the dict
+            if u.shape != v.shape:
+                raise RuntimeError(f"{names} differ in shape: {tuple(u.shape)}, {tuple(v.shape)}")
+            state_dict[f"{prefix}weight"] = torch.cat([u, v])
+            if bias is not None and bias.shape == (self.out_features, 1):
+                state_dict[f"{prefix}bias"] = bias[:, 0]
+        super()._load_from_state_dict(state_dict, prefix, *rest)
+
     def extra_repr(self) -> str:
         return (
             f"in_features={self.in_features}, out_features={self.out_features}, "

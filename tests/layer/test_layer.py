@@ -68,6 +68,22 @@ def test_float8(dtype):
     torch.testing.assert_close(layer(x).double(), expected, rtol=0.13, atol=0.002)
 
 
+def test_the_authors_tensors_load():
+    wl, wu, bias, x = (
+        torch.randn(4, 3, 2),
+        torch.randn(4, 3, 2),
+        torch.randn(12, 1),
+        torch.randn(8, 5),
+    )
+    model, state = nn.Sequential(DyadLinear(8, 12)), {"0.wl": wl, "0.wu": wu, "0.bias": bias}
+    model.load_state_dict(state)
+    expected = (wl @ x.view(4, 2, 5) + wu @ x.view(2, 4, 5).transpose(0, 1)).view(12, 5) + bias
+    torch.testing.assert_close(model(x.T), expected.T)
+    assert list(state) == ["0.wl", "0.wu", "0.bias"] and state["0.bias"] is bias
+    with pytest.raises(RuntimeError, match="size mismatch"):
+        nn.Sequential(DyadLinear(8, 12, n_dyad=2)).load_state_dict(state)
+
+
 def test_a_default_device_does_not_move_the_output():
     layer, x = DyadLinear(10, 7), torch.randn(3, 10)
     expected = layer(x)
