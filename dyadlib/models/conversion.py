@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import warnings
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, Literal, TypeVar
 
 from torch import nn
@@ -24,7 +24,7 @@ def convert(
     n_dyad: int = 4,
     variant: str = "it",
     targets: str | Sequence[str] = "mlp",
-    calibration: None = None,
+    calibration: Iterable[Mapping[str, Any]] | None = None,
     *,
     exclude: Sequence[str] = (),
     init: Literal["keep", "fresh"] = "keep",
@@ -42,15 +42,16 @@ def convert(
         targets: "mlp", "attention" or "all", which never take embeddings or heads, or a list of
             glob patterns of module names. A layer that cannot be converted is named: in a warning
             for the first three, which leave it dense, and in an error for a pattern.
-        calibration: Reserved for fitting to the dense weights. Only None is accepted.
+        calibration: Batches on which to fit the new layers to the dense ones, each a dict that
+            the model's `forward` accepts. About 16,000 tokens are a good start.
         exclude: Glob patterns of layers to keep dense, such as ["transformer.h.0.*"].
         init: "keep" keeps the bias and the dense entries inside the pattern, which ruins a trained
             model. "fresh" draws the paper's initialisation, for training from scratch.
         backend: The backend of every new layer. It is not saved with the model.
     """
     _check_container(model, layers.dense_types(), "DyadLinear.from_dense(layer)")
-    if calibration is not None:
-        raise NotImplementedError("this dyadlib cannot fit layers to calibration data")
+    if calibration is not None and init == "fresh":
+        raise ValueError("calibration fits the dense weights, which init='fresh' would discard")
     if init not in ("keep", "fresh"):
         raise ValueError(f"init must be 'keep' or 'fresh', not {init!r}")
     if any(getattr(module, "peft_config", None) for module in model.modules()):
@@ -62,7 +63,7 @@ def convert(
     if obstacles and (not isinstance(targets, str) or len(obstacles) == len(chosen)):
         raise ValueError(f"cannot convert {named}")
 
-    replacements: dict[nn.Module, nn.Module] = {}
+    replacements: dict[nn.Module, DyadLinear] = {}
     for name, dense in chosen.items():
         if name not in obstacles and dense not in replacements:
             replacements[dense] = layers.to_dyad(
@@ -74,8 +75,15 @@ def convert(
         warnings.warn(f"these layers stay dense: {named}", stacklevel=2)
     changed = replacements.keys()
     hosts = [host for host in find_hosts(model, changed) if not changed.isdisjoint(host.modules())]
-    for message in _cautions(hosts, init):
+    for message in _cautions(hosts, drops_weights=init == "keep" and calibration is None):
         warnings.warn(message, stacklevel=2)
+    if calibration is not None:
+        from dyadlib.models.fitting.fit import fit
+
+        missed = fit(model, replacements, calibration)
+        if names := [name for name, dense in chosen.items() if dense in missed]:
+            message = f"no batch reached these layers, so they are not fitted: {listing(names)}"
+            warnings.warn(message, stacklevel=2)
     _apply(model, replacements, hosts)
     return model
 
@@ -116,15 +124,15 @@ def _by_reason(obstacles: dict[str, str]) -> str:
     return "; ".join(f"{listing(group)} ({reason})" for reason, group in names.items())
 
 
-def _cautions(hosts: list[Any], init: str) -> Iterator[str]:
+def _cautions(hosts: list[Any], drops_weights: bool) -> Iterator[str]:
     for host in hosts:
         from dyadlib.models.pretrained import came_from_checkpoint, is_storable
 
-        if init == "keep" and came_from_checkpoint(host):
+        if drops_weights and came_from_checkpoint(host):
             yield (
                 f"the weights came from the checkpoint {host.name_or_path!r}, and init='keep' "
                 "drops all those outside the DYAD pattern: expect a ruined model until you train "
-                "it again. Pass init='fresh' to train from scratch."
+                "it again. Pass calibration= to fit them, or init='fresh' to train from scratch."
             )
         if not is_storable(host):
             yield (
@@ -134,7 +142,7 @@ def _cautions(hosts: list[Any], init: str) -> Iterator[str]:
             )
 
 
-def _apply(model: nn.Module, replacements: dict[nn.Module, nn.Module], hosts: list[Any]) -> None:
+def _apply(model: nn.Module, replacements: Mapping[nn.Module, nn.Module], hosts: list[Any]) -> None:
     layers.swap(model, replacements)
     if not hosts:
         return

@@ -59,7 +59,7 @@ def to_dyad(dense: Any, n_dyad: int, variant: str, *, fresh: bool, backend: str)
             backend=backend,
         )
     else:
-        linear = _as_linear(dense) if transposed else dense
+        linear = as_linear(dense, dense.weight.dtype)
         layer = DyadLinear.from_dense(linear, n_dyad=n_dyad, variant=variant, backend=backend)
     _carry_over(dense, layer)
     vars(layer)["_replaces_conv1d"] = transposed
@@ -107,10 +107,13 @@ def _carry_over(old: nn.Module, new: nn.Module) -> None:
         parameter.requires_grad_(getattr(old, name).requires_grad)
 
 
-def _as_linear(conv: Any) -> nn.Linear:
-    linear = nn.Linear(*features(conv), device="meta")
-    linear.weight = nn.Parameter(conv.weight.detach().T)
-    linear.bias = conv.bias
+def as_linear(dense: Any, dtype: torch.dtype) -> nn.Linear:
+    """A hookless twin of an `nn.Linear` or a `Conv1D`, which may share its memory."""
+    linear = nn.Linear(*features(dense), bias=dense.bias is not None, device="meta")
+    weight = dense.weight if isinstance(dense, nn.Linear) else dense.weight.T
+    linear.weight = nn.Parameter(weight.detach().to(dtype))
+    if dense.bias is not None:
+        linear.bias = nn.Parameter(dense.bias.detach().to(dtype))
     return linear
 
 

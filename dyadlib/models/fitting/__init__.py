@@ -1,0 +1,1 @@
+"""Fitting DYAD layers to the dense layers that they replace, on calibration data."""

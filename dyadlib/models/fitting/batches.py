@@ -1,0 +1,69 @@
+"""Users' batches: checked, and grouped into windows of bounded size."""
+
+import inspect
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+from torch import Tensor, nn
+
+Batch = dict[str, Any]
+
+
+def checked(batches: Iterable[Any], model: nn.Module, argument: str) -> Iterator[Batch]:
+    """Each batch as keyword arguments on the model's device, with no cache asked for."""
+    iterates = hasattr(batches, "__iter__") or hasattr(batches, "__getitem__")
+    if not iterates or isinstance(batches, (Mapping, Tensor, str)):
+        raise TypeError(
+            f"{argument} must be an iterable of batches, such as a list of dicts, "
+            f"not a {type(batches).__name__}"
+        )
+    device = next(model.parameters()).device
+    caches = "use_cache" in inspect.signature(model.forward).parameters
+    is_empty = True
+    for batch in batches:
+        if not isinstance(batch, Mapping):
+            raise TypeError(
+                f"each batch of {argument} must be a dict of the model's arguments, "
+                f"not a {type(batch).__name__}"
+            )
+        if not any(isinstance(value, Tensor) for value in batch.values()):
+            raise TypeError(f"a batch of {argument} holds no tensor: its keys are {list(batch)}")
+        moved = {k: v.to(device) if isinstance(v, Tensor) else v for k, v in batch.items()}
+        is_empty = False
+        yield {**moved, "use_cache": False} if caches else moved
+    if is_empty:
+        raise ValueError(f"{argument} holds no batch")
+
+
+def windows(batches: Iterable[Batch], most_tokens: int) -> Iterator[list[Batch]]:
+    window, tokens = [], 0
+    for batch in batches:
+        window.append(batch)
+        tokens += _tokens(batch)
+        if tokens >= most_tokens:
+            yield window
+            window, tokens = [], 0
+    if window:
+        yield window
+
+
+def _tokens(batch: Batch) -> int:
+    """Token ids count one each, and other inputs one for each row."""
+    return max(
+        value.shape[:-1].numel() if value.is_floating_point() else value.numel()
+        for value in batch.values()
+        if isinstance(value, Tensor)
+    )
+
+
+def real_tokens(batch: Batch, rows: int) -> Tensor | None:
+    """Which of a layer's rows are not padding, if the batch's masks tell."""
+    keep = None
+    for prefix in ("", "decoder_"):
+        mask, ids = batch.get(f"{prefix}attention_mask"), batch.get(f"{prefix}input_ids")
+        if isinstance(mask, Tensor) and mask.dim() == 2 and mask.numel() == rows:
+            # Where the layer could be on either side, drop only what both call padding.
+            keep = mask.flatten().bool() if keep is None else keep | mask.flatten().bool()
+        elif isinstance(ids, Tensor) and ids.numel() == rows:
+            return None
+    return keep
