@@ -7,7 +7,7 @@ get plain_torch.py.
 import torch
 from torch import Tensor
 
-from dyadlib.kernels import cat
+from dyadlib.kernels import cat, plain_torch
 from dyadlib.kernels.blocks import as_rows, split
 from dyadlib.pattern import Pattern, Sizes
 
@@ -38,7 +38,7 @@ def parameter_grads(
     torch.bmm(_slices(grads, n, False).mT, _slices(rows, n, False), out=of_weight[:n])
     for_v = _slices(grads, n, pattern.strided_out).mT, _slices(rows, n, pattern.strided_in)
     torch.bmm(*for_v, out=of_weight[n:])
-    return of_weight, grads.sum(0)[: pattern.out_features] if with_bias else None
+    return of_weight, plain_torch.bias_grad(grad) if with_bias else None
 
 
 def _product(x: Tensor, blocks: Tensor, sizes: Sizes) -> Tensor:

@@ -31,8 +31,13 @@ def with_speedups(rows: pd.DataFrame, *groups: str) -> pd.DataFrame:
     )
 
 
+def _spread_percent(timed: pd.Series) -> float:
+    """Half the range between the quartiles, as a share of the median."""
+    return round(50 * (timed["high"] - timed["low"]) / timed["median"], 1)
+
+
 def minibatch_table(measured: Measured) -> pd.DataFrame:
-    """Median milliseconds by phase. The spread is half the range between the total's quartiles."""
+    """Median milliseconds by phase. The spread is the total's."""
     rows, table = with_speedups(measured.rows, "model"), []
     for (model, arm), group in rows.groupby(["model", "arm"], sort=False):
         total = group[group["phase"] == "total"].iloc[0]
@@ -43,7 +48,7 @@ def minibatch_table(measured: Measured) -> pd.DataFrame:
                 "tokens": total["tokens"],
                 "arm": arm,
                 **{f"{phase}_ms": round(1000 * median, 2) for phase, median in times},
-                "spread_%": round(50 * (total["high"] - total["low"]) / total["median"], 1),
+                "spread_%": _spread_percent(total),
                 "speedup": round(total["speedup"], 2),
             }
         )
@@ -118,9 +123,7 @@ def rivals_table(measured: Measured) -> pd.DataFrame:
         for _, timed in group.iterrows():
             phase = timed["phase"]
             row[f"{phase}_ms"] = round(1000 * timed["median"], 2)
-            row[f"{phase}_spread_%"] = round(
-                50 * (timed["high"] - timed["low"]) / timed["median"], 1
-            )
+            row[f"{phase}_spread_%"] = _spread_percent(timed)
             row[f"{phase}_speedup"] = round(timed["speedup"], 2)
         table.append(row)
     return pd.DataFrame(table)
