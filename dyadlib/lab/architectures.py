@@ -67,10 +67,3 @@ PAPER_ARCHITECTURES = {
     ),
     "pythia-160m": Architecture("pythia", 12, 768, 12, 50304),
 }
-
-
-def paper_config(name: str) -> PreTrainedConfig:
-    """Return a new configuration of "opt-125m", "opt-350m" or "pythia-160m"."""
-    if name.lower() not in PAPER_ARCHITECTURES:
-        raise ValueError(f"unknown model {name!r}; the paper has {', '.join(PAPER_ARCHITECTURES)}")
-    return PAPER_ARCHITECTURES[name.lower()].config()
