@@ -1,0 +1,98 @@
+"""The manual's Python runs, on tiny models. Its commands are checked as far as before they run."""
+
+import re
+import shlex
+from functools import partial
+
+import pytest
+import torch
+from manual_pages import PAGES, ROOT, examples
+from tiny_architectures import tiny_config
+
+from dyadlib import DyadLinear, DyadMLP
+from dyadlib.cli import build_parser
+from dyadlib.commands.reproduce import parse_value
+from dyadlib.lab import grammar, runner
+from dyadlib.lab.pairs import read_pairs
+from dyadlib.lab.toy_model import toy_gpt2
+from dyadlib.studies.circuits.own_task import read_prompts
+from dyadlib.studies.energy.own_rows import read_rows
+
+
+@pytest.fixture
+def given(tmp_path, monkeypatch):
+    """What the examples take the reader to have. A local folder comes before a Hub id."""
+    monkeypatch.chdir(tmp_path)
+    for part in toy_gpt2(positions=128):
+        part.save_pretrained("gpt2")
+    (tmp_path / "my_text.txt").write_text(" ".join(grammar.sentences(60, seed=1)))
+    monkeypatch.setattr("transformers.OPTConfig", partial(tiny_config, "opt"))
+    return {
+        "model": toy_gpt2(positions=16)[0],
+        "other": toy_gpt2(positions=16)[0],
+        "token_blocks": torch.randint(2, 64, (16, 8)),
+    }
+
+
+def count(kind, model):
+    return sum(isinstance(module, kind) for module in model.modules())
+
+
+LEAVES = {
+    "README.md": lambda names: count(DyadLinear, names["model"]) == 4,
+    "docs/layer.md": lambda names: (
+        isinstance(names["block"], DyadMLP) and count(DyadLinear, names["model"]) == 4
+    ),
+    "docs/conversion.md": lambda names: (
+        len(names["losses"]) == len(names["batches"]) and count(DyadLinear, names["teacher"]) == 0
+    ),
+    "docs/sparse-attention.md": lambda names: names["other"].config.gates["relative"],
+}
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if examples(page, "python")])
+def test_python_examples_run_in_order(page, given):
+    for example in examples(page, "python"):
+        exec(compile(example, page, "exec"), given)
+    assert LEAVES[page](given)
+
+
+def commands():
+    for page in PAGES:
+        for example in examples(page, "sh", ""):
+            for line in example.replace("\\\n", " ").splitlines():
+                if re.search(r"(^|\s)(dyadlib|make|papermill|python \S+\.py)\s", f"{line} "):
+                    yield pytest.param(shlex.split(line, comments=True), id=f"{page}: {line[:60]}")
+
+
+@pytest.mark.parametrize("words", list(commands()))
+def test_commands_name_what_exists(words, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    if "dyadlib" in words:
+        args = build_parser().parse_args(words[words.index("dyadlib") + 1 :])
+        if args.command in ("reproduce", "pretrain"):
+            parameters = {name: parse_value(text) for name, text in args.parameters}
+            names = getattr(args, "names", ["pretraining"])
+            assert runner.make_plan(names, args.preset, parameters=parameters).notebooks
+    elif "make" in words:
+        assert f"\n{words[words.index('make') + 1]}:" in (ROOT / "Makefile").read_text()
+    elif "papermill" in words:
+        named = {words[at + 1] for at, word in enumerate(words) if word == "-p"}
+        assert named <= runner.declared_parameters(ROOT / words[words.index("papermill") + 1])
+    elif "python" in words:
+        source = (ROOT / words[words.index("python") + 1]).read_text()
+        assert all(f'"{word}"' in source for word in words if word.startswith("--"))
+
+
+@pytest.mark.parametrize(
+    ("page", "read"),
+    [
+        ("docs/blimp.md", read_pairs),
+        ("docs/circuits.md", read_prompts),
+        ("docs/energy.md", read_rows),
+    ],
+)
+def test_sample_files_are_read_whole(page, read, tmp_path):
+    (example,) = examples(page, "csv")
+    (path := tmp_path / "mine.csv").write_text(example)
+    assert len(read(path)) == len(example.splitlines()) - 1
