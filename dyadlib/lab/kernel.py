@@ -2,8 +2,9 @@
 
 import os
 import platform
+import subprocess
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,15 @@ import zmq
 from ipykernel.kernelspec import get_kernel_dict
 from jupyter_client.kernelspec import KernelSpec
 from jupyter_client.manager import AsyncKernelManager
+
+# ipykernel's own watch on its parent leaves its children running, and can miss a parent that dies
+# while it starts. This process waits for a pipe to close, which it does however we end.
+_GUARD = """
+import contextlib, os, signal, sys
+sys.stdin.read()
+with contextlib.suppress(OSError):
+    os.killpg(int(sys.argv[1]), signal.SIGKILL)
+"""
 
 
 def allocator_settings() -> dict[str, str]:
@@ -26,7 +36,9 @@ def allocator_settings() -> dict[str, str]:
     }
 
 
-def kernel_manager_class(variables: Mapping[str, str]) -> type[AsyncKernelManager]:
+def kernel_manager_class(
+    variables: Mapping[str, str], on_start: Callable[[int], None] = lambda pid: None
+) -> type[AsyncKernelManager]:
     """Return a manager that starts this very interpreter, whatever kernelspecs are installed."""
     command = [sys.executable, "-m", "ipykernel_launcher", "-f", "{connection_file}"]
     if Path.cwd() not in (Path(entry).resolve() for entry in sys.path):
@@ -35,6 +47,8 @@ def kernel_manager_class(variables: Mapping[str, str]) -> type[AsyncKernelManage
     environment = {**allocator_settings(), **os.environ, **variables}
 
     class ThisInterpreter(AsyncKernelManager):
+        _guard: subprocess.Popen[bytes] | None = None
+
         @property
         def kernel_spec(self) -> KernelSpec:
             return KernelSpec(**{**get_kernel_dict(), "argv": command})
@@ -43,5 +57,16 @@ def kernel_manager_class(variables: Mapping[str, str]) -> type[AsyncKernelManage
             if zmq.has("curve"):
                 self.transport_encryption = "auto"  # or ipykernel warns at every start
             await super().start_kernel(**{**kwargs, "env": environment})
+            pid = self.provisioner.pid  # type: ignore[union-attr]
+            if os.name == "posix":  # where the kernel leads a process group of its own
+                guard = [sys.executable, "-I", "-S", "-c", _GUARD, str(pid)]
+                self._guard = subprocess.Popen(guard, stdin=subprocess.PIPE, start_new_session=True)
+            on_start(pid)
+
+        async def cleanup_resources(self, restart: bool = False) -> None:  # type: ignore[override]
+            if self._guard:
+                self._guard.communicate()
+                self._guard = None
+            await super().cleanup_resources(restart)
 
     return ThisInterpreter

@@ -7,19 +7,21 @@ import shutil
 import subprocess
 import sys
 import time
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TextIO
 
 import nbformat
 import papermill
+from nbclient.exceptions import DeadKernelError
 from tqdm import tqdm
 
 from dyadlib.lab.data import REAL_DATA_ADVICE, data_root
 from dyadlib.lab.files import bundled, write_atomically
 from dyadlib.lab.kernel import kernel_manager_class
-from dyadlib.lab.presets import resolve_preset
+from dyadlib.lab.peak_memory import PeakMemory
+from dyadlib.lab.presets import resolve_preset, why_quick_does_not_fit
 from dyadlib.lab.run import output_folder
 
 OUTPUT_FOLDERS = ("notebooks", "tables", "figures", "results", "checkpoints")
@@ -32,6 +34,10 @@ class Plan:
     notebooks: dict[Path, dict[str, Any]]
     preset: str
     out: Path
+    too_large: dict[str, str] = field(default_factory=dict)  # why these run at smoke, by name
+
+    def preset_of(self, notebook: Path) -> str:
+        return "smoke" if notebook.stem in self.too_large else self.preset
 
 
 @dataclass(frozen=True)
@@ -40,6 +46,7 @@ class Outcome:
 
     name: str
     seconds: float
+    peak_bytes: int
     error: str | None
     samples: list[str]
 
@@ -52,7 +59,8 @@ def make_plan(
 ) -> Plan:
     """Check a request, writing nothing. No names means every notebook."""
     parameters = dict(parameters or {})
-    preset = resolve_preset(_either("preset", preset, parameters))
+    named_preset = _either("preset", preset, parameters)
+    preset = resolve_preset(named_preset)
     folder = output_folder(preset, _either("out", out, parameters))
     declared = {notebook: declared_parameters(notebook) for notebook in _find_notebooks(names)}
     known = sorted(set().union(*declared.values()))
@@ -65,7 +73,9 @@ def make_plan(
         notebook: {name: value for name, value in parameters.items() if name in takes}
         for notebook, takes in declared.items()
     }
-    return Plan(notebooks, preset, folder)
+    reasons = {path.stem: why_quick_does_not_fit(path.stem) for path in notebooks}
+    too_large = {name: why for name, why in reasons.items() if why and not named_preset}
+    return Plan(notebooks, preset, folder, too_large)
 
 
 def execute(plan: Plan) -> list[Outcome]:
@@ -74,7 +84,8 @@ def execute(plan: Plan) -> list[Outcome]:
         (plan.out / name).mkdir(parents=True, exist_ok=True)
     outcomes = []
     for number, notebook in enumerate(plan.notebooks, start=1):
-        print(f"[{number}/{len(plan.notebooks)}] {notebook.stem} at {plan.preset}", flush=True)
+        preset = plan.preset_of(notebook)
+        print(f"[{number}/{len(plan.notebooks)}] {notebook.stem} at {preset}", flush=True)
         outcomes.append(_execute_one(notebook, plan))
         print(_status(outcomes[-1]), flush=True)
     return outcomes
@@ -83,9 +94,12 @@ def execute(plan: Plan) -> list[Outcome]:
 def summary(plan: Plan, outcomes: Sequence[Outcome]) -> str:
     """Say what ran, what failed and why, and what was made from a sample."""
     finished = sum(outcome.error is None for outcome in outcomes)
-    lines = [f"{finished} of {len(outcomes)} notebooks finished at {plan.preset}."]
+    presets = " or ".join(sorted({plan.preset_of(notebook) for notebook in plan.notebooks}))
+    lines = [f"{finished} of {len(outcomes)} notebooks finished at {presets}."]
     for outcome in outcomes:
         lines.append(_status(outcome))
+        if outcome.name in plan.too_large:
+            lines.append(f"    {plan.too_large[outcome.name]} To try anyway, add --preset quick.")
         if outcome.error:
             lines.append(f"    {outcome.error}")
             lines.append(f"    See {plan.out / 'notebooks' / outcome.name}.ipynb")
@@ -151,40 +165,79 @@ def _has_tracked_files(folder: Path) -> bool:
 
 
 def _execute_one(notebook: Path, plan: Plan) -> Outcome:
-    executed = plan.out / "notebooks" / notebook.name
-    # Passed as variables, these two stay out of the executed notebook, which can then be shared
+    preset = plan.preset_of(notebook)
+    executed, memory = _ExecutedCopy(plan.out / "notebooks" / notebook.name), PeakMemory()
+    # Passed as variables, these two stay out of the executed cells, which can then be shared
     # and run at another preset. The kernel keeps our working directory, so that relative paths
     # in parameters and in DYADLIB_DATA mean what they meant on the command line.
-    variables = {"DYADLIB_PRESET": plan.preset, "DYADLIB_OUT": str(plan.out)}
-    started, error = time.monotonic(), None
+    variables = {"DYADLIB_PRESET": preset, "DYADLIB_OUT": str(plan.out)}
+    started, is_rerun = time.monotonic(), executed.path.exists()
+
+    def save(finished: bool = False, **_: Any) -> None:
+        memory.look()
+        executed.save(
+            preset=preset,
+            finished=finished,
+            is_rerun=is_rerun,
+            seconds=time.monotonic() - started,
+            peak_bytes=memory.bytes,
+            samples=executed.samples(),
+        )
+
+    error: str | None = "interrupted"
     try:
         papermill.execute_notebook(
             _literal_path(notebook),
-            _literal_path(executed),
+            None,
             parameters=plan.notebooks[notebook],
             kernel_name="python3",
             language="python",
-            kernel_manager_class=kernel_manager_class(variables),
+            kernel_manager_class=kernel_manager_class(variables, memory.watch),
+            on_notebook_start=executed.follow,
+            on_cell_executed=save,
             progress_bar=sys.stderr.isatty() and {"desc": notebook.stem, "leave": False},
             stdout_file=_AboveTheBar(sys.stdout),
             stderr_file=_AboveTheBar(sys.stderr),
             start_timeout=180,
         )
+        error = None
     except papermill.PapermillExecutionError as failure:
         error = f"{failure.ename} in cell [{failure.exec_count}]: {failure.evalue}"
-    except Exception as failure:  # a dead kernel or a full disk ends only this notebook
+    except DeadKernelError:
+        error = "its kernel died. If memory ran out, try a smaller preset or smaller parameters"
+    except Exception as failure:  # a full disk, say, which ends only this notebook
         error = f"{type(failure).__name__}: {failure}"
+    finally:
+        memory.stop()
+        try:
+            save(finished=error is None)
+        except OSError as failure:
+            error = error or f"cannot save the executed notebook: {failure}"
     seconds = time.monotonic() - started
+    return Outcome(notebook.stem, seconds, memory.bytes, error, executed.samples())
 
-    samples = []
-    try:
-        document = nbformat.read(executed, as_version=4)
-        samples = _samples_shown(document.cells)
-        document.metadata.papermill.update(input_path=notebook.name, output_path=notebook.name)
-        write_atomically(executed, (nbformat.writes(document) + "\n").encode())
-    except (OSError, ValueError, AttributeError) as failure:
-        error = error or f"cannot save the executed notebook: {failure}"
-    return Outcome(notebook.stem, seconds, error, samples)
+
+class _ExecutedCopy:
+    """A notebook as it runs. papermill saves in place, where a crash or a second run tears it."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._document: nbformat.NotebookNode | None = None
+
+    def follow(self, notebook: nbformat.NotebookNode) -> None:
+        self._document = notebook
+        notebook.metadata.papermill.update(input_path=self.path.name, output_path=self.path.name)
+
+    def save(self, **facts: Any) -> None:
+        if self._document is not None:
+            self._document.metadata.dyadlib = facts
+            write_atomically(self.path, (nbformat.writes(self._document) + "\n").encode())
+
+    def samples(self) -> list[str]:
+        cells = self._document.cells if self._document else ()
+        outputs = (output for cell in cells for output in cell.get("outputs", ()))
+        marks = (output.get("metadata", {}).get("dyadlib", {}) for output in outputs)
+        return sorted({sample for mark in marks for sample in mark.get("samples", ())})
 
 
 def _literal_path(path: Path) -> str:
@@ -192,14 +245,11 @@ def _literal_path(path: Path) -> str:
     return str(path).replace("{", "{{").replace("}", "}}")
 
 
-def _samples_shown(cells: Iterable[Any]) -> list[str]:
-    outputs = (output for cell in cells for output in cell.get("outputs", ()))
-    marks = (output.get("metadata", {}).get("dyadlib", {}) for output in outputs)
-    return sorted({sample for mark in marks for sample in mark.get("samples", ())})
-
-
 def _status(outcome: Outcome) -> str:
-    return f"  {outcome.name}: {'FAILED' if outcome.error else 'ok'} after {outcome.seconds:.0f} s"
+    return (
+        f"  {outcome.name}: {'FAILED' if outcome.error else 'ok'} after {outcome.seconds:.0f} s, "
+        f"peak memory {outcome.peak_bytes / 2**20:,.0f} MiB"
+    )
 
 
 class _AboveTheBar(io.TextIOBase):
