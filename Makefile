@@ -1,18 +1,30 @@
-# make reproduce    runs the notebooks; ARGS="mnist --preset cpu" goes to `dyadlib reproduce`
-# make test         runs the tests and, at the smoke preset, the notebooks; ARGS goes to pytest
-# make test-builds  checks the C++ under sanitizers, under qemu and past 2^31 elements
-# make test-kernels compiles every Triton kernel in every configuration, with no GPU
-# make lint         runs ruff and mypy
-# Each first sets up .venv, which is the only step that needs a network.
+# make reproduce     runs the notebooks; ARGS="mnist --preset cpu" goes to `dyadlib reproduce`
+# make lab           opens the first notebook in JupyterLab; ARGS goes to `jupyter lab`
+# make test          runs the tests and, at the smoke preset, the notebooks; ARGS goes to pytest
+# make test-builds   checks the C++ under sanitizers, under qemu and past 2^31 elements
+# make test-kernels  compiles every Triton kernel in every configuration, with no GPU
+# make test-installs installs a wheel, an sdist and a git URL, and tries the oldest torch
+# make lint          runs ruff, mypy and the check on the direction of imports
+# Each first sets up .venv. Beyond that, only test-installs needs a network.
 
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
+PIP_INSTALL := $(BIN)/pip install --quiet --disable-pip-version-check -c constraints.txt
 
-.PHONY: reproduce test test-builds test-kernels lint install
+.PHONY: reproduce lab test test-builds test-kernels test-installs lint install
 
 reproduce: $(INSTALLED)
 	$(BIN)/dyadlib reproduce $(ARGS)
+
+# Kernels start in notebooks/, so the two folders are made absolute.
+lab: .venv/installed-lab
+	@for name in DYADLIB_DATA DYADLIB_OUT; do \
+		folder=$$(printenv $$name); \
+		case "$$folder" in ""|/*|"~"*) ;; *) export "$$name=$$PWD/$$folder" ;; esac; \
+	done; \
+	JUPYTER_PREFER_ENV_PATH=1 exec $(BIN)/jupyter-lab --ServerApp.root_dir=. \
+		--LabApp.default_url=/lab/tree/notebooks/00_start_here.ipynb $(ARGS)
 
 # Most tests are too small to gain from threads, so each core runs whole files. ARGS="-n 0" undoes that.
 test: $(INSTALLED)
@@ -25,15 +37,24 @@ test-builds: $(INSTALLED)
 test-kernels: $(INSTALLED)
 	$(BIN)/pytest tests/triton_backend/full_matrix.py
 
+test-installs: $(INSTALLED)
+	$(BIN)/pytest tests/package/full_installs.py $(ARGS)
+
 lint: $(INSTALLED)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
 
 install: $(INSTALLED)
 
 $(INSTALLED): pyproject.toml constraints.txt CMakeLists.txt $(wildcard dyadlib/kernels/csrc/*)
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "dyadlib needs Python 3.11 or later: set PYTHON")'
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --disable-pip-version-check -c constraints.txt -e '.[test]'
+	$(PIP_INSTALL) -e '.[test]'
+	touch $@
+
+# The `lab` extra, by name, so that the C++ is not compiled again.
+.venv/installed-lab: $(INSTALLED)
+	$(PIP_INSTALL) jupyterlab
 	touch $@

@@ -1,4 +1,4 @@
-# In a clone: conda env create -f environment.yml && conda activate dyadlib
+# Binder builds from this file. In a clone: conda env create -f environment.yml && conda activate dyadlib
 name: dyadlib
 channels:
   - conda-forge
@@ -8,8 +8,7 @@ dependencies:
   - pytorch-cpu=2.13.0
   - jupyterlab
   - cxx-compiler
-  - make
   - pip
   - pip:  # conda-forge has no lm-eval
       - -c constraints.txt
-      - -e .[test]
+      - -e .[notebooks]
