@@ -14,6 +14,9 @@ HELP = "train the models that the notebooks then reuse; runs under torchrun or a
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_run_options(parser, "set only, seeds, steps or learning_rate, as in the notebook")
     parser.add_argument(
+        "--corpus", metavar="FILE_OR_FOLDER", help="train on your own text (default: BabyLM)"
+    )
+    parser.add_argument(
         "--fsdp", action="store_true", help="shard each model over the processes (default: DDP)"
     )
 
@@ -39,6 +42,8 @@ def _lead(args: argparse.Namespace, team: "Team") -> None:
     given = {name: parse_value(text) for name, text in args.parameters}
     request = make_plan(["pretraining"], args.preset, args.out, given)
     (parameters,) = request.notebooks.values()
+    if args.corpus is not None and parameters.setdefault("corpus", args.corpus) != args.corpus:
+        raise ValueError("--corpus and -p corpus disagree: give one of them")
     print(f"Pretraining at {request.preset}: {team}.", flush=True)
     print_forecast(request, team.size)
     for model in pretrained_models(Run(request.preset, request.out), team=team, **parameters):

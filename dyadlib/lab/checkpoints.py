@@ -7,11 +7,14 @@ folder counts only once it is sealed: its last file lists the checksums of all t
 import hashlib
 import json
 import shutil
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock
+from dyadlib.lab.files import locked
+from dyadlib.models.distilling.checkpoint import is_whole
+from dyadlib.models.whole_files import remove_partial_files, saving
 
 _SEAL = "dyadlib_seal.json"
 _FORMAT = 1
@@ -30,14 +33,31 @@ def sealed_notes(folder: Path) -> dict[str, Any] | None:
     """Return the folder's notes, or None unless every file is as it was when sealed."""
     try:
         record = json.loads((folder / _SEAL).read_text(encoding="utf-8"))
-    except (FileNotFoundError, ValueError):
+        if record["format"] <= _FORMAT:
+            files = record["files"].items()
+            is_sound = all(_checksum(folder / name) == checksum for name, checksum in files)
+            return record["notes"] if is_sound else None
+    except (FileNotFoundError, AttributeError, LookupError, TypeError, ValueError):
         return None
-    if record["format"] != _FORMAT:
-        raise ValueError(f"{folder} was written by a newer dyadlib: upgrade, or use another folder")
-    for name, checksum in record["files"].items():
-        if not (folder / name).is_file() or _checksum(folder / name) != checksum:
-            return None
-    return record["notes"]
+    raise ValueError(f"{folder} was written by a newer dyadlib: upgrade, or use another folder")
+
+
+def discard(folder: Path) -> None:
+    """Delete a folder that is not whole. If it once was, say so, since work will be repeated."""
+    if (folder / _SEAL).exists():
+        print(f"{folder} is damaged, so its work is done again.", flush=True)
+    shutil.rmtree(folder, ignore_errors=True)
+
+
+@contextmanager
+def filling(folder: Path) -> Iterator[None]:
+    """If writing the folder fails, name the cause and give back the room that it took."""
+    try:
+        with saving(folder):
+            yield
+    except OSError:
+        shutil.rmtree(folder, ignore_errors=True)
+        raise
 
 
 def fit_once(
@@ -49,15 +69,18 @@ def fit_once(
 
     `fit` gets a file from which a killed fit may resume, and gives the model and its notes.
     """
-    folder.parent.mkdir(parents=True, exist_ok=True)
-    with FileLock(folder.with_suffix(".lock")):
-        if sealed_notes(folder) is not None:
-            return None
-        resume_from = folder.with_suffix(".resume")
-        model, notes = fit(resume_from)
-        shutil.rmtree(folder, ignore_errors=True)
-        save(model, folder)
-        seal(folder, notes)
+    with locked(folder.with_suffix(".lock"), f"{folder.parent.name}/{folder.name}"):
+        model, resume_from = None, folder.with_suffix(".resume")
+        if sealed_notes(folder) is None:
+            discard(folder)
+            remove_partial_files(resume_from, older_than=0)
+            if resume_from.exists() and not is_whole(resume_from):
+                print(f"{resume_from} is damaged, so its work is done again.", flush=True)
+                resume_from.unlink()
+            model, notes = fit(resume_from)
+            with filling(folder):
+                save(model, folder)
+                seal(folder, notes)
         resume_from.unlink(missing_ok=True)
         return model
 
@@ -68,7 +91,7 @@ def newest_whole_checkpoint(folder: Path) -> tuple[Path, dict[str, Any]] | None:
         notes = sealed_notes(checkpoint)
         if notes is not None:
             return checkpoint, notes
-        shutil.rmtree(checkpoint)
+        discard(checkpoint)
     return None
 
 

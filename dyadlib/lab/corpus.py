@@ -34,13 +34,13 @@ def babylm(track: str, validation_words: int) -> Corpus:
         lines[split] = sample_passages([text for text in stripped if text], words)
         if not lines[split]:
             raise ValueError(f"the {split!r} split of {hub_id} has no text")
-    return _corpus("BabyLM", lines["train"], lines["validation"], is_sample=False)
+    return corpus_of("BabyLM", lines["train"], lines["validation"], is_sample=False)
 
 
 def grammar_corpus(sentences: int) -> Corpus:
     """Generate a stand-in of so many training sentences."""
     train, validation = grammar.sentences(sentences, seed=0), grammar.sentences(200, seed=1)
-    return _corpus("toy grammar", train, validation, is_sample=True)
+    return corpus_of("toy grammar", train, validation, is_sample=True)
 
 
 def sample_passages(lines: Sequence[str], words: int | None) -> list[str]:
@@ -71,7 +71,7 @@ def count_words(lines: Sequence[str]) -> int:
     return sum(len(line.split()) for line in lines)
 
 
-def _corpus(name: str, train: list[str], validation: list[str], is_sample: bool) -> Corpus:
+def corpus_of(name: str, train: list[str], validation: list[str], is_sample: bool) -> Corpus:
     words = count_words(train)
     source = DataSource(
         name=f"{name}, {describe_words(words)}",

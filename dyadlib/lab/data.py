@@ -81,6 +81,8 @@ def data_root(*also_known: str) -> Path | None:
     root = Path(setting).expanduser().resolve()
     if not root.is_dir():
         problem = "is not a folder"
+    elif not set("[*?").isdisjoint(str(root)):
+        problem = "has [, * or ? in its path, which the datasets library takes for a pattern"
     elif not any((root / name).is_dir() for name in (*_KNOWN_DATA, *also_known)):
         problem = f"holds none of {', '.join(_KNOWN_DATA)}"
     else:
@@ -133,7 +135,10 @@ def checked_model(model: Any) -> str:
     folder = Path(model).expanduser()
     name = str(folder if folder.is_dir() else model)
     if not model_reachable(name):
-        raise DataUnavailable(f"the model {name} is no folder, and the Hub does not serve it")
+        raise DataUnavailable(
+            f"the model {name} is no folder, and the Hub does not serve it "
+            f"({hub.probe(name, 'model')}). {hub.DOWNLOAD_ADVICE}"
+        )
     return name
 
 

@@ -1,8 +1,11 @@
-"""Finding the files that ship with the package, and writing files whole or not at all."""
+"""Finding the files that ship with the package, writing files whole, and locking them."""
 
-import os
-import uuid
 from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from dyadlib.models.whole_files import replacing, saving
 
 _PACKAGE = Path(__file__).resolve().parents[1]
 
@@ -17,15 +20,20 @@ def bundled(name: str) -> Path:
 
 def write_atomically(path: Path, content: bytes) -> None:
     """Write `path` so that a crash or a full disk leaves its old content or the new, never part."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{path.name}.{uuid.uuid4().hex}.partial")
-    try:
-        with partial.open("wb") as file:
-            file.write(content)
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(path)
-    except OSError as error:
-        raise OSError(error.errno, error.strerror, str(path)) from error
-    finally:
-        partial.unlink(missing_ok=True)
+    with replacing(path) as file:
+        file.write(content)
+
+
+def locked(path: Path, job: str) -> Any:
+    """Hold a job's lock, so that two runs into one folder do it once between them.
+
+    The system releases the lock of a process that dies, so a lock's file may stay.
+    """
+    lock = FileLock(path)
+    with saving(path):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            return lock.acquire(timeout=1)
+        except Timeout:
+            print(f"Waiting for another run, which is computing {job}.", flush=True)
+            return lock.acquire()

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from huggingface_hub import errors, get_hf_file_metadata, hf_hub_url, try_to_load_from_cache
 
 PROBE_SECONDS = 5.0
+DOWNLOAD_ADVICE = "Check the name and the network: after one download, the cache serves without it"
 
 _answers: dict[tuple[str, str], str | None] = {}
 _NETWORK = ("", "")  # under this key, an answer that holds for every repository
@@ -61,7 +62,8 @@ def download_errors() -> tuple[type[Exception], ...]:
 
 def model_is_cached(repo_id: str) -> bool:
     """Say whether an earlier download left the model's weights in the Hub's cache."""
-    weights = ("model.safetensors", "model.safetensors.index.json", "pytorch_model.bin")
+    files = ("model.safetensors", "pytorch_model.bin")
+    weights = (*files, *(f"{name}.index.json" for name in files))
     try:
         return any(isinstance(try_to_load_from_cache(repo_id, name), str) for name in weights)
     except errors.HFValidationError:

@@ -1,5 +1,6 @@
 """Loading a Hugging Face checkpoint whole, or saying why it cannot be."""
 
+import pickle
 import re
 import sys
 from collections.abc import Callable, Iterator, Sequence
@@ -15,6 +16,8 @@ from dyadlib.lab import hub
 from dyadlib.lab.data import fingerprint
 from dyadlib.models.auto import register
 
+_TRUST = "pass --trust-remote-code to run it (trust_remote_code, in a notebook that has it)"
+
 
 def load_model(
     name: str | Path,
@@ -28,6 +31,8 @@ def load_model(
 
     `auto_class(name, config)` chooses the class that loads it, or raises if none should.
     """
+    if type(trust_remote_code) is not bool:  # "no" would count as true
+        raise ValueError(f"trust_remote_code must be True or False, not {trust_remote_code!r}")
     target = usable_device(device)
     name, options = _locate(str(name))
     options["trust_remote_code"] = trust_remote_code  # always given, or transformers would prompt
@@ -35,10 +40,12 @@ def load_model(
     with quietly():
         with _naming_failures(name, "config"):
             config = transformers.AutoConfig.from_pretrained(name, **options)
+        if not trust_remote_code:
+            _refuse_hub_kernels(name, config)
         auto = auto_class(name, config)
         with _naming_failures(name, "weights", "are damaged or do not fit its config"):
             model, report = auto.from_pretrained(
-                name, dtype=dtype, output_loading_info=True, **options
+                name, dtype=dtype, output_loading_info=True, weights_only=True, **options
             )
         with _naming_failures(name, "tokenizer"):
             tokenizer = transformers.AutoTokenizer.from_pretrained(name, **options)
@@ -87,8 +94,20 @@ def _locate(name: str) -> tuple[str, dict[str, Any]]:
         raise FileNotFoundError(f"{name} is neither a model's folder nor a Hub id")
     refusal = hub.probe(name, "model")
     if refusal and not hub.model_is_cached(name):
-        raise FileNotFoundError(f"there is no folder {name}, and as a Hub model: {refusal}")
+        raise FileNotFoundError(
+            f"there is no folder {name}, and as a Hub model: {refusal}. {hub.DOWNLOAD_ADVICE}"
+        )
     return name, {"local_files_only": True} if refusal else {}
+
+
+def _refuse_hub_kernels(name: str, config: Any) -> None:
+    """transformers downloads and runs the attention that a config names, without asking."""
+    attention = str(config._attn_implementation)
+    if "/" in attention or "flash" in attention:
+        raise ValueError(
+            f"{name} asks for the attention {attention!r}, which may be code from the Hub: remove "
+            f"attn_implementation from its config.json, or {_TRUST}"
+        )
 
 
 @contextmanager
@@ -97,16 +116,22 @@ def _naming_failures(name: str, part: str, fault: str = "cannot be read") -> Ite
         yield
     except OSError:  # these name their file already
         raise
+    except pickle.UnpicklingError as error:  # torch's own message advises unpickling it
+        raise ValueError(
+            f"the {part} of {name} are damaged, or hold pickled objects other than tensors, which "
+            "dyadlib never loads: get them again, as safetensors"
+        ) from error
     except Exception as error:  # a malformed file raises any type, down to a bare Exception
         if isinstance(error, ValueError) and "trust_remote_code" in str(error):
             raise ValueError(
-                f"{name} needs its own Python code to load: read that code, "
-                "and pass --trust-remote-code to run it"
+                f"{name} needs its own Python code to load: read that code, and {_TRUST}"
             ) from error
         cause = f"{type(error).__name__}: {' '.join(str(error).split()):.400}"
         if isinstance(error, ImportError):
             raise ValueError(f"{name} needs another package for its {part} ({cause})") from error
-        raise ValueError(f"the {part} of {name} {fault} ({cause})") from error
+        raise ValueError(
+            f"the {part} of {name} {fault} ({cause}): save or download the model again"
+        ) from error
 
 
 @contextmanager

@@ -71,6 +71,7 @@ def table_rows(file: Path, text: str, above: int, separator: str) -> list[tuple[
 def _cells(
     file: Path, body: str, above: int, separator: str, quoted: bool
 ) -> Iterator[tuple[int, list[str]]]:
+    csv.field_size_limit(max(csv.field_size_limit(), len(body)))  # a cell may hold a whole book
     reader = csv.reader(
         io.StringIO(body),
         delimiter=separator,

@@ -9,11 +9,9 @@ from dataclasses import asdict, dataclass, is_dataclass
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock, Timeout
-
 from dyadlib.lab import machine
 from dyadlib.lab.data import DataSource, fingerprint
-from dyadlib.lab.files import bundled, write_atomically
+from dyadlib.lab.files import bundled, locked, write_atomically
 
 FORMAT = 1
 
@@ -97,7 +95,7 @@ class ResultStore:
         )
         path = self.folder / study / f"{key}.json"
 
-        with self._lock(study, key):
+        with locked(self.folder / ".locks" / f"{study}-{key}.lock", f"{study}/{key}"):
             stored = _read_if_sound(path, key)
             if stored is not None and reuse_if(stored):
                 return stored
@@ -117,17 +115,6 @@ class ResultStore:
             fields = {"format": FORMAT, **_plain(result, study)}
             write_atomically(path, (json.dumps(fields, indent=1) + "\n").encode())
             return result
-
-    def _lock(self, study: str, key: str) -> Any:
-        """Hold the job's lock, so that two runs into one folder compute it once between them."""
-        locks = self.folder / ".locks"
-        locks.mkdir(parents=True, exist_ok=True)
-        lock = FileLock(locks / f"{study}-{key}.lock")
-        try:
-            return lock.acquire(timeout=1)
-        except Timeout:
-            print(f"Waiting for another run, which is computing {study}/{key}.", flush=True)
-            return lock.acquire()
 
 
 def _read_if_sound(path: Path, key: str) -> Result | None:

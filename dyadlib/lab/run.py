@@ -11,9 +11,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from dyadlib.lab.data import DataSource, data_root
-from dyadlib.lab.files import write_atomically
+from dyadlib.lab.files import bundled, write_atomically
 from dyadlib.lab.presets import resolve_preset
 from dyadlib.lab.results import ResultStore
+from dyadlib.models.whole_files import saving
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -38,7 +39,8 @@ class Run:
         if preset != "smoke":
             data_root()  # a wrong DYADLIB_DATA fails now, and not after the first training
         run = cls(preset, output_folder(preset, out))
-        run.checkpoints.mkdir(parents=True, exist_ok=True)
+        with saving(run.out):
+            run.checkpoints.mkdir(parents=True, exist_ok=True)
         use_style()
         return run
 
@@ -87,6 +89,7 @@ class Run:
         title = _marked(title, samples)
         width = int(fig.get_figwidth() * _TITLE_CHARACTERS_PER_INCH)
         fig.suptitle(textwrap.fill(title, width), parse_math=False)
+        _keep_dollars(fig)
         # In both files and in the notebook's text, so that a test can tell if they belong together.
         stamp = f"{name} shows data {figure_digest(fig)}"
         png = _render(fig, format="png", dpi=200, metadata={"Title": title, "Comment": stamp})
@@ -106,7 +109,9 @@ class Run:
 
 def output_folder(preset: str, out: str | Path | None = None) -> Path:
     """Return the given folder, else DYADLIB_OUT, else runs/<preset>, as an absolute path."""
-    folder = Path(out or os.environ.get("DYADLIB_OUT") or Path("runs", preset)).expanduser()
+    # JupyterLab starts a kernel in notebooks/, and should find what the commands have made.
+    base = Path("..") if Path.cwd() == bundled("notebooks").resolve() else Path()
+    folder = Path(out or os.environ.get("DYADLIB_OUT") or base / "runs" / preset).expanduser()
     if folder.exists() and not folder.is_dir():
         raise NotADirectoryError(f"the output folder {folder} is a file: choose another")
     return folder.resolve()
@@ -122,6 +127,15 @@ def _sample_mark(samples: list[str]) -> str:
 
 def _marked(title: str, samples: list[str]) -> str:
     return f"{title} [{_sample_mark(samples)}]" if samples else title
+
+
+def _keep_dollars(fig: "Figure") -> None:
+    """No label is read as mathematics, but for the numbers on a logarithmic axis."""
+    from matplotlib.text import Text
+
+    for text in fig.findobj(Text):
+        if "$" in text.get_text() and not text.get_text().startswith(r"$\mathdefault{"):
+            text.set_parse_math(False)
 
 
 def _render(fig: "Figure", **options: Any) -> bytes:

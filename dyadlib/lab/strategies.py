@@ -18,6 +18,7 @@ from transformers.trainer import OPTIMIZER_NAME, SCHEDULER_NAME
 from transformers.trainer_utils import EvalLoopOutput
 from transformers.utils import SAFE_WEIGHTS_NAME
 
+from dyadlib.lab.checkpoints import filling
 from dyadlib.lab.rivals import RIVAL_LAYERS
 from dyadlib.lab.team import Team
 from dyadlib.layer import DyadLinear
@@ -44,6 +45,10 @@ class _ResumableTrainer(Trainer):
             decay = self.args.weight_decay / self.dyad_rate  # AdamW multiplies it by the rate
             optimiser.add_param_group({"params": list(weights), "lr": rate, "weight_decay": decay})
         return optimiser
+
+    def _save_checkpoint(self, *args: Any, **kwargs: Any) -> None:
+        with filling(Path(str(self.args.output_dir), f"checkpoint-{self.state.global_step}")):
+            super()._save_checkpoint(*args, **kwargs)
 
     def _load_from_checkpoint(self, resume_from_checkpoint: str, model: Any = None) -> None:
         training: Any = self.model

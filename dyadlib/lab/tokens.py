@@ -1,6 +1,6 @@
 """From lines of text to blocks of token ids, and the unigram model of those."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import chain
 
 import numpy as np
@@ -8,7 +8,7 @@ from tokenizers import Tokenizer, decoders, models, normalizers, pre_tokenizers,
 from transformers import PreTrainedTokenizerBase, PreTrainedTokenizerFast
 
 _BOUNDARY, _PAD = "</s>", "<pad>"
-_LINES_PER_CALL = 10_000  # bounds the memory that Python's lists of ids take
+_CHARACTERS_PER_CALL = 2**18  # bounds the memory that the tokenizer's encodings take
 
 
 def train_tokenizer(lines: Sequence[str], vocabulary: int) -> PreTrainedTokenizerBase:
@@ -37,9 +37,9 @@ def pack(lines: Sequence[str], tokenizer: PreTrainedTokenizerBase, length: int) 
     """Join the lines, each after a BOS, and cut them into an array of shape (blocks, length)."""
     start = [tokenizer.bos_token_id]
     pieces = [np.empty(0, np.int32)]
-    for first in range(0, len(lines), _LINES_PER_CALL):
+    for group in _groups(lines):
         encoded = tokenizer(
-            list(lines[first : first + _LINES_PER_CALL]),
+            group,
             add_special_tokens=False,
             split_special_tokens=True,  # a "</s>" in the text stays text
             return_attention_mask=False,
@@ -50,6 +50,17 @@ def pack(lines: Sequence[str], tokenizer: PreTrainedTokenizerBase, length: int) 
     if len(ids) < length:
         raise ValueError(f"the text has {len(ids)} tokens, too few for one block of {length}")
     return ids[: len(ids) // length * length].reshape(-1, length)
+
+
+def _groups(lines: Sequence[str]) -> Iterator[list[str]]:
+    group, size = [], 0
+    for line in lines:
+        group.append(line)
+        if (size := size + len(line)) >= _CHARACTERS_PER_CALL:
+            yield group
+            group, size = [], 0
+    if group:
+        yield group
 
 
 def unigram_loss(counts: np.ndarray, blocks: np.ndarray) -> float:

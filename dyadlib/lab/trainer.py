@@ -2,6 +2,7 @@
 
 import math
 import os
+import pickle
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -19,6 +20,7 @@ from dyadlib.lab.checkpoints import newest_whole_checkpoint, prune_checkpoints, 
 from dyadlib.lab.progress import progress_bar
 from dyadlib.lab.strategies import trainer_class
 from dyadlib.lab.team import ALONE, Team, launched_processes
+from dyadlib.models.whole_files import saving
 
 # What `accelerate launch` can turn on. Each would store other numbers under the recipe's key.
 _LAUNCHER_SETTINGS = (
@@ -106,7 +108,13 @@ def train(
         )
         trainer.dyad_rate = dyad_rate
         trainer.remove_callback(PrinterCallback)
-        trainer.train(resume_from_checkpoint=str(checkpoint) if checkpoint else None)
+        try:
+            trainer.train(resume_from_checkpoint=str(checkpoint) if checkpoint else None)
+        except pickle.UnpicklingError as error:  # torch's own message advises unpickling it
+            raise ValueError(
+                f"{checkpoint} holds pickled objects other than tensors, which dyadlib neither "
+                "writes nor loads: delete it"
+            ) from error
     history = trainer.state.log_history
     return {
         "steps": steps,
@@ -260,7 +268,8 @@ class _SealCheckpoints(TrainerCallback):
 
     def on_save(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         folder, step = Path(args.output_dir), state.global_step
-        seal(folder / f"checkpoint-{step}", {"step": step, "backends": sorted(self.backends)})
+        with saving(checkpoint := folder / f"checkpoint-{step}"):
+            seal(checkpoint, {"step": step, "backends": sorted(self.backends)})
         prune_checkpoints(folder, keep=2)  # one to spare, should the newest be damaged later
 
 

@@ -17,10 +17,11 @@ from transformers import (
 
 from dyadlib.lab import tokens
 from dyadlib.lab.arms import build_model, dyad_rate
-from dyadlib.lab.checkpoints import seal, sealed_notes
+from dyadlib.lab.checkpoints import discard, filling, seal, sealed_notes
 from dyadlib.lab.corpus import babylm, count_words, describe_words, grammar_corpus
 from dyadlib.lab.data import DataSource, DataUnavailable, fingerprint, real_or_sample
-from dyadlib.lab.hub import probe
+from dyadlib.lab.hub import DOWNLOAD_ADVICE, probe
+from dyadlib.lab.own_corpus import own_corpus
 from dyadlib.lab.results import Result
 from dyadlib.lab.rivals import multiply_out
 from dyadlib.lab.run import Run
@@ -29,6 +30,7 @@ from dyadlib.lab.trainer import check_device, check_launch, train, without_trans
 from dyadlib.lab.training_plans import Job, Text, plan
 
 STUDY, _VERSION = "pretraining", 1
+_MANY_EPOCHS = 10
 
 
 @dataclass(frozen=True)
@@ -78,7 +80,11 @@ def pretrained_models(
     models = []
     for job in jobs:
         text = texts[job.text, job.recipe.length]
-        name = f"{job.model} ({describe_words(text.words)})" if several_corpora else job.model
+        name = job.model
+        if job.text.corpus:
+            name += f" ({job.text.track})"
+        elif several_corpora:
+            name += f" ({describe_words(text.words)})"
         models.append(pretrain(run, replace(job, model=name), text, need_weights, team))
     return models
 
@@ -99,11 +105,14 @@ def follow(team: Team) -> None:
 
 def tokenize(preset: str, text: Text, length: int) -> Tokenized:
     """Load a corpus, or its stand-in where the preset allows one, and cut it into blocks."""
-    corpus = real_or_sample(
-        preset,
-        lambda: babylm(text.track, text.validation_words),
-        lambda: grammar_corpus(text.sample_sentences),
-    )
+    if text.corpus:
+        corpus = own_corpus(text.corpus, text.validation_words)
+    else:
+        corpus = real_or_sample(
+            preset,
+            lambda: babylm(text.track, text.validation_words),
+            lambda: grammar_corpus(text.sample_sentences),
+        )
     if isinstance(text.tokenizer, int):
         tokenizer = tokens.train_tokenizer(corpus.train, text.tokenizer)
     else:
@@ -164,34 +173,47 @@ def train_job(
 def _train_and_save(
     job: Job, text: Tokenized, folder: Path, title: str, team: Team
 ) -> dict[str, Any]:
+    if numbers := sealed_notes(folder / "model"):  # only its result was lost
+        return numbers
+    discard(folder / "model")
+    epochs = job.recipe.total_steps(len(text.train)) * job.recipe.batch / len(text.train)
+    may_overfit = job.text.corpus is not None and epochs > _MANY_EPOCHS
+    if may_overfit:
+        print(f"{title} reads its corpus {epochs:,.0f} times, and may learn it by heart.")
     team.share((job, text, folder, title))
     model, numbers = train_job(job, text, folder, title, team)
 
     _, loss = numbers["validation_curve"][-1]
     floor = tokens.unigram_loss(text.counts, text.validation)
     if loss >= floor:
+        fault, remedy = "diverged or stopped too soon", "a lower learning_rate, or more steps"
+        if may_overfit:
+            fault, remedy = "overfitted its corpus", "more text, or fewer steps"
         raise FloatingPointError(
-            f"{title} diverged or stopped too soon: its validation loss is {loss:.3f}, where token "
-            f"frequencies alone give {floor:.3f}. Try a lower learning_rate, or more steps"
+            f"{title} {fault}: its validation loss is {loss:.3f}, where token frequencies alone "
+            f"give {floor:.3f}. Try {remedy}"
         )
-    parameters = model.num_parameters()
-    multiply_out(model)
-    with without_transformers_bars():
-        model.save_pretrained(folder / "model")
-    text.tokenizer.save_pretrained(folder / "model")
-    seal(folder / "model", {})
-    return {
-        **numbers,
-        "parameters": parameters,
+    numbers |= {
+        "parameters": model.num_parameters(),
         "train_tokens": text.train.size,
         "validation_loss": loss,
         "unigram_loss": floor,
     }
+    multiply_out(model)
+    with filling(folder / "model"), without_transformers_bars():
+        model.save_pretrained(folder / "model")
+        text.tokenizer.save_pretrained(folder / "model")
+        seal(folder / "model", numbers)
+    return numbers
 
 
 def _hub_tokenizer(name: str) -> PreTrainedTokenizerBase:
     refusal = probe(name, "model")
     try:
-        return AutoTokenizer.from_pretrained(name, local_files_only=refusal is not None)
+        return AutoTokenizer.from_pretrained(
+            name, local_files_only=refusal is not None, trust_remote_code=False
+        )
     except OSError as error:
-        raise DataUnavailable(f"cannot load the tokenizer of {name}: {refusal or error}") from error
+        raise DataUnavailable(
+            f"cannot load the tokenizer of {name}: {refusal or error}. {DOWNLOAD_ADVICE}"
+        ) from error

@@ -2,11 +2,13 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any
 
 from dyadlib.lab.architectures import PAPER_ARCHITECTURES, Architecture
 from dyadlib.lab.arms import DENSE, NARROW, STRUCTURED
+from dyadlib.lab.own_corpus import checked_corpus, corpus_name
 from dyadlib.lab.presets import resolve_preset
 from dyadlib.lab.trainer import Recipe
 
@@ -20,12 +22,13 @@ _LIMITS = {"seeds": 100, "steps": 2_000_000}
 
 @dataclass(frozen=True)
 class Text:
-    """A BabyLM track, and how it becomes tokens."""
+    """A BabyLM track or the reader's corpus, and how it becomes tokens."""
 
-    track: str
+    track: str  # or the name of `corpus`
     validation_words: int
     tokenizer: int | str  # the size of a vocabulary to train, or a Hub id
     sample_sentences: int = 20_000  # of the stand-in grammar, where the preset may use it
+    corpus: Path | None = field(default=None, repr=False)
 
 
 @dataclass(frozen=True)
@@ -51,6 +54,7 @@ def plan(
     seeds: int | None = None,
     steps: int | None = None,
     learning_rate: float | None = None,
+    corpus: str | Path | None = None,
 ) -> list[Job]:
     """Return the preset's jobs, or those whose name holds every word of `only`.
 
@@ -60,7 +64,17 @@ def plan(
     jobs = _select(resolve_preset(preset), only)
     if seeds is not None:
         jobs = [replace(job, seed=seed) for seed in range(seeds) for job in jobs if job.seed == 0]
+    if corpus is not None:
+        jobs = _on_corpus(jobs, checked_corpus(corpus))
     return [replace(job, recipe=_changed(job.recipe, steps, learning_rate)) for job in jobs]
+
+
+def _on_corpus(jobs: Sequence[Job], path: Path) -> list[Job]:
+    """Jobs that differed only in their track become one."""
+    moved = (
+        replace(job, text=replace(job.text, track=corpus_name(path), corpus=path)) for job in jobs
+    )
+    return list({(job.name, job.seed): job for job in moved}.values())
 
 
 def _check(seeds: Any, steps: Any, learning_rate: Any) -> None:

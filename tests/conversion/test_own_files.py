@@ -1,6 +1,6 @@
 import pytest
 
-from dyadlib.studies.conversion.own_files import Row, read_labelled, read_prose
+from dyadlib.lab.own_files import Row, read_labelled, read_prose
 
 CLASSES = {0: "NEGATIVE", 1: "POSITIVE"}
 ROWS = [Row("dull, and long", None, 0), Row("très bon", None, 1)]

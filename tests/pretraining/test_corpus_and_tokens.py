@@ -89,7 +89,7 @@ def test_same_lines_give_the_same_tokenizer(tokenizer):
 
 
 def test_packing_keeps_every_line_and_character(tokenizer, monkeypatch):
-    monkeypatch.setattr(tokens, "_LINES_PER_CALL", 2)
+    monkeypatch.setattr(tokens, "_CHARACTERS_PER_CALL", 20)
     lines = ["The dog waits.", "naïve 猫", "a </s> b <pad>"]
     ids = tokens.pack(lines, tokenizer, length=1).ravel()
     pieces = np.split(ids, np.flatnonzero(ids == tokenizer.bos_token_id))[1:]

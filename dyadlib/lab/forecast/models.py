@@ -3,14 +3,16 @@
 import re
 from collections.abc import Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 from dyadlib.lab import training
 from dyadlib.lab.architectures import Architecture
 from dyadlib.lab.arms import DENSE
 from dyadlib.lab.forecast.work import Notebook, Work
+from dyadlib.lab.own_corpus import CHARACTERS_A_WORD, NAME_START
 from dyadlib.lab.results import Result
-from dyadlib.lab.training_plans import Job, plan
+from dyadlib.lab.training_plans import Job, Text, plan
 
 TOKENS_A_WORD = 1.4
 PAIR_TOKENS = 18  # read for a minimal pair, whose sentences share their start
@@ -83,7 +85,7 @@ def distillation(model: Architecture, tokens: int, length: int, *, head: bool = 
 
 def chosen_jobs(notebook: Notebook, **defaults: Any) -> list[Job]:
     """The models that the notebook's parameters choose."""
-    given = notebook.given("only", "seeds", "steps", "learning_rate")
+    given = notebook.given("only", "seeds", "steps", "learning_rate", "corpus")
     changes = {name: value for name, value in given.items() if value is not None}
     return plan(notebook.preset, **defaults | changes)
 
@@ -93,7 +95,7 @@ def pretraining(notebook: Notebook, jobs: Sequence[Job]) -> list[tuple[Job, Resu
     trained = [(job, _stored(notebook, job)) for job in jobs]
     for job, result in trained:
         recipe, shape = job.recipe, (job.architecture, job.arm, job.recipe.batch, job.recipe.length)
-        steps = recipe.total_steps(int(_track_tokens(job.text.track) / recipe.length))
+        steps = recipe.total_steps(int(_text_tokens(job.text) / recipe.length))
         batches = TOKENS_A_WORD * job.text.validation_words / (recipe.batch * recipe.length)
         validations = -(-steps // recipe.evaluate_every)
         notebook.add(
@@ -110,9 +112,19 @@ def _stored(notebook: Notebook, job: Job) -> Result | None:
     settings = {"arm": job.arm, "architecture": job.architecture.settings(), "recipe": job.recipe}
     for result in notebook.find(training.STUDY, settings, seed=job.seed):
         tokens = result.numbers["train_tokens"]  # a result does not name its track
-        if job.text.track == min(_TRACK_WORDS, key=lambda each: abs(_track_tokens(each) - tokens)):
+        track = min(_TRACK_WORDS, key=lambda each: abs(_track_tokens(each) - tokens))
+        if f"({NAME_START}" in result.settings.get("model", ""):
+            track = result.settings["model"].partition(" (")[2][:-1]
+        if job.text.track == track:
             return result
     return None
+
+
+def _text_tokens(text: Text) -> float:
+    if text.corpus is None:
+        return _track_tokens(text.track)
+    files = filter(Path.is_file, [text.corpus, *text.corpus.rglob("*")])
+    return TOKENS_A_WORD * sum(file.stat().st_size for file in files) / CHARACTERS_A_WORD
 
 
 def _track_tokens(track: str) -> float:

@@ -8,12 +8,13 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from safetensors import SafetensorError
 from safetensors.torch import load, save
 from torch import Tensor
 
 from dyadlib.lab.checkpoints import fit_once, sealed_notes
 from dyadlib.lab.data import fingerprint
-from dyadlib.lab.files import write_atomically
+from dyadlib.lab.files import locked, write_atomically
 from dyadlib.lab.language_model import language_model_class
 from dyadlib.lab.loading import load_model, save_model, usable_device, weights_fingerprint
 from dyadlib.lab.results import Result
@@ -133,9 +134,15 @@ def _sampled(run: Run, subject: Subject, device: torch.device) -> Tensor:
         return subject.text.fit[:0]
     key = fingerprint(VERSION, subject.weights, [getattr(recipe, name) for name in _TEXT_SETTINGS])
     path = run.checkpoints / "sparse_text" / f"{key}.safetensors"
-    if not path.exists():
+    with locked(path.with_suffix(".lock"), f"sparse_text/{key}"):
+        try:
+            return load(path.read_bytes())["blocks"]
+        except FileNotFoundError:
+            pass
+        except (SafetensorError, KeyError):
+            print(f"{path} is damaged, so its work is done again.", flush=True)
         with hastened(subject.original.to(device), sampled_blocks(recipe) * recipe.length):
             blocks = written_by(subject.original, subject.tokenizer, recipe)
         subject.original.cpu()
         write_atomically(path, save({"blocks": blocks}))
-    return load(path.read_bytes())["blocks"]
+        return load(path.read_bytes())["blocks"]

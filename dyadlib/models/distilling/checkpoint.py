@@ -1,8 +1,10 @@
 """The file from which an interrupted distillation goes on."""
 
 import hashlib
-import os
 import pickle
+import tempfile
+import warnings
+import zipfile
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import islice
 from pathlib import Path
@@ -12,6 +14,7 @@ import torch
 from torch import Tensor
 
 from dyadlib.models.fitting.batches import Batch
+from dyadlib.models.whole_files import replacing, saving
 
 FORMAT = 1
 
@@ -25,6 +28,7 @@ class Progress:
         self.path, self.trained, self.optimiser = path, trained, optimiser
         self.losses: list[float] = []
         self._hash = hashlib.sha256()
+        self._start = _digest(trained.values()) if path else None
         self.depends_on((name, tuple(weight.shape)) for name, weight in trained.items())
 
     def depends_on(self, items: Iterable[tuple[str, Any]]) -> None:
@@ -45,8 +49,17 @@ class Progress:
         if self._hash.hexdigest() != state["digest"]:
             raise ValueError(
                 f"{self.path} is from a run with other models, settings or batches: give the same "
-                "batches in the same order, or name another file"
+                "batches in the same order, delete it, or name another file"
             )
+        # No error: an interrupted student has moved on, and a calibration rounds by machine.
+        began = state.get("start", self._start)
+        if self._start != began and self._start != _digest(state["weights"].values()):
+            warnings.warn(
+                f"the run in {self.path} began from other weights than the model has now, and its "
+                "weights replace them. Unless this model is that run's, name another file",
+                stacklevel=3,
+            )
+        self._start = began
         with torch.no_grad():
             for name, weight in self.trained.items():
                 weight.copy_(state["weights"][name])
@@ -57,7 +70,26 @@ class Progress:
         if self.path:
             weights = {name: weight.detach() for name, weight in self.trained.items()}
             state = {"digest": self._hash.hexdigest(), "losses": self.losses, "weights": weights}
-            _write(self.path, {**state, "optimiser": self.optimiser.state_dict()})
+            state |= {"start": self._start, "optimiser": self.optimiser.state_dict()}
+            with replacing(self.path) as file:
+                torch.save({"dyadlib_distill_format": FORMAT, **state}, file)
+
+
+def is_whole(path: Path) -> bool:
+    """Whether a checkpoint agrees with its own checksums, which `torch.load` does not read."""
+    with path.open("rb") as file:
+        try:
+            with zipfile.ZipFile(file) as archive:
+                return not torch.serialization.get_crc32_options() or archive.testzip() is None
+        except (zipfile.BadZipFile, EOFError, OSError, RuntimeError, ValueError):
+            return False
+
+
+def _digest(tensors: Iterable[Tensor]) -> str:
+    digest = hashlib.sha256()
+    for tensor in tensors:
+        digest.update(_content(tensor))
+    return digest.hexdigest()
 
 
 def _content(tensor: Tensor) -> bytearray:
@@ -71,47 +103,20 @@ def _content(tensor: Tensor) -> bytearray:
 def _read(path: Path) -> dict[str, Any] | None:
     """The stored state, or None if there is no file yet. Nothing but tensors is unpickled."""
     if not path.exists():
-        path.parent.mkdir(parents=True, exist_ok=True)
-        _partial(path).touch()  # so that a wrong path fails now, and not at the first save
-        _partial(path).unlink()
+        with saving(path):  # so that a wrong path fails now, and not at the first save
+            path.parent.mkdir(parents=True, exist_ok=True)
+            tempfile.TemporaryFile(dir=path.parent).close()
         return None
     if path.is_dir():
         raise IsADirectoryError(f"checkpoint must name a file, and {path} is a folder")
+    damaged = f"{path} is damaged, or is no checkpoint of distill: delete it, or name another file"
+    if not is_whole(path):
+        raise ValueError(damaged)
     try:
         state = torch.load(path, map_location="cpu", weights_only=True)
         stored_format = int(state["dyadlib_distill_format"])
-    except PermissionError:
-        raise
-    except (
-        pickle.UnpicklingError,
-        EOFError,
-        LookupError,
-        OSError,
-        RuntimeError,
-        TypeError,
-    ) as error:
-        raise ValueError(
-            f"{path} is damaged, or is no checkpoint of distill: delete it, or name another file"
-        ) from error
+    except (pickle.UnpicklingError, EOFError, LookupError, RuntimeError, TypeError) as error:
+        raise ValueError(damaged) from error
     if stored_format > FORMAT:
         raise ValueError(f"{path} was written by a newer dyadlib: upgrade, or name another file")
     return state
-
-
-def _write(path: Path, state: Mapping[str, Any]) -> None:
-    """A kill or a full disk leaves the previous checkpoint whole."""
-    partial = _partial(path)
-    try:
-        with partial.open("wb") as file:
-            torch.save({"dyadlib_distill_format": FORMAT, **state}, file)
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(path)
-    except (OSError, RuntimeError) as error:  # torch's writer turns a full disk into the latter
-        raise OSError(f"cannot write {path}; is the disk full? ({error})") from error
-    finally:
-        partial.unlink(missing_ok=True)
-
-
-def _partial(path: Path) -> Path:
-    return path.with_name(f".{path.name}.partial")

@@ -11,10 +11,10 @@ import torch
 
 from dyadlib.lab import grammar
 from dyadlib.lab.data import DataSource, fingerprint, load_dataset
+from dyadlib.lab.own_files import Row, read_labelled
 from dyadlib.lab.scoring import context_length
 from dyadlib.models.fitting.batches import Batch, windows
 from dyadlib.models.fitting.fit import WINDOW_TOKENS
-from dyadlib.studies.conversion.own_files import Row, read_labelled
 from dyadlib.studies.conversion.settings import DISTILBERT, Budget, Settings
 
 _STEP_ROWS = 16

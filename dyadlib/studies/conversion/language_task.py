@@ -11,11 +11,11 @@ from torch import Tensor
 
 from dyadlib.lab import grammar, pair_sets
 from dyadlib.lab.data import DataSource, fingerprint, load_dataset, real_or_sample
+from dyadlib.lab.own_files import read_prose
 from dyadlib.lab.pairs import Pair, sample_per_paradigm
 from dyadlib.lab.scoring import BATCH_LOGITS, context_length, log_probabilities, score_pairs
 from dyadlib.lab.text_blocks import adds_bos, token_blocks, unseen_passages
 from dyadlib.models.fitting.batches import Batch
-from dyadlib.studies.conversion.own_files import read_prose
 from dyadlib.studies.conversion.settings import Budget, Settings
 
 STEP_TOKENS, _LEAST_STEPS = 1024, 16

@@ -15,7 +15,7 @@ _FIELDS = {
     **dict.fromkeys(("textpair", "text2", "sentence2", "hypothesis"), "pair"),
     **dict.fromkeys(("label", "labels"), "label"),
 }
-_TABLES = (".csv", ".tsv", ".jsonl", ".ndjson", ".json")
+TABLES = (".csv", ".tsv", ".jsonl", ".ndjson", ".json")
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
@@ -27,8 +27,11 @@ class Row(NamedTuple):
 
 def read_prose(path: str | Path) -> str:
     """A text file as it is, or the text column of a table with a blank line between rows."""
-    file, text = _open(path)
-    if not any(suffix.lower() in _TABLES for suffix in file.suffixes[-2:]):
+    return prose_of(*_open(path))
+
+
+def prose_of(file: Path, text: str) -> str:
+    if not any(suffix.lower() in TABLES for suffix in file.suffixes[-2:]):
         return text.strip()
     return "\n\n".join(row["text"] for _, row in _rows(file, text, ("text",)))
 
