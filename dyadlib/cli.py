@@ -20,12 +20,21 @@ def build_parser() -> argparse.ArgumentParser:
     return parser
 
 
+def _extra_for(args: argparse.Namespace) -> str:
+    loads_no_dataset = args.command == "bench" or (args.command == "blimp" and args.pairs)
+    return "hf" if loads_no_dataset else "notebooks"
+
+
 def main(argv: Sequence[str] | None = None) -> int:
     args = build_parser().parse_args(argv)
     try:
         return args.run(args)
     except ModuleNotFoundError as error:
-        problem = f"{error}. This command needs an extra: in a clone, pip install '.[notebooks]'"
+        extra = _extra_for(args)
+        problem = (
+            f"{error}. This needs the extra [{extra}]: install dyadlib again with it, "
+            f"as in pip install -e '.[{extra}]' in a clone"
+        )
     except (ValueError, OSError, FloatingPointError) as error:
         problem = str(error)
     except KeyboardInterrupt:

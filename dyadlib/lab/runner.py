@@ -3,6 +3,7 @@
 import ast
 import difflib
 import io
+import re
 import shutil
 import subprocess
 import sys
@@ -23,6 +24,7 @@ from dyadlib.lab.kernel import kernel_manager_class
 from dyadlib.lab.peak_memory import PeakMemory
 from dyadlib.lab.presets import resolve_preset, why_quick_does_not_fit
 from dyadlib.lab.run import output_folder
+from dyadlib.models.whole_files import saving
 
 OUTPUT_FOLDERS = ("notebooks", "tables", "figures", "results", "checkpoints")
 
@@ -81,7 +83,8 @@ def make_plan(
 def execute(plan: Plan) -> list[Outcome]:
     """Run each notebook in a fresh kernel, going on past those that fail."""
     for name in OUTPUT_FOLDERS:
-        (plan.out / name).mkdir(parents=True, exist_ok=True)
+        with saving(plan.out):
+            (plan.out / name).mkdir(parents=True, exist_ok=True)
     outcomes = []
     for number, notebook in enumerate(plan.notebooks, start=1):
         preset = plan.preset_of(notebook)
@@ -102,7 +105,9 @@ def summary(plan: Plan, outcomes: Sequence[Outcome]) -> str:
             lines.append(f"    {plan.too_large[outcome.name]} To try anyway, add --preset quick.")
         if outcome.error:
             lines.append(f"    {outcome.error}")
-            lines.append(f"    See {plan.out / 'notebooks' / outcome.name}.ipynb")
+            executed = plan.out / "notebooks" / f"{outcome.name}.ipynb"
+            if executed.exists():
+                lines.append(f"    See {executed}")
         lines.extend(f"    used a SAMPLE: {sample}" for sample in outcome.samples)
     if any(outcome.samples for outcome in outcomes):
         if plan.preset == "smoke":
@@ -132,7 +137,8 @@ def _either(name: str, option: Any, parameters: dict[str, Any]) -> str | None:
 
 
 def _find_notebooks(names: Sequence[str]) -> list[Path]:
-    paths = sorted(bundled("notebooks").glob("[0-9][0-9]_*.ipynb"))
+    found = sorted(bundled("notebooks").glob("*.ipynb"))
+    paths = [path for path in found if re.fullmatch(r"\d\d_\w+", path.stem)]  # not "...-Copy1"
     spellings = {path: (path.stem[3:], path.stem, path.name) for path in paths}
     for name in names:
         if not any(name in accepted for accepted in spellings.values()):
@@ -203,6 +209,8 @@ def _execute_one(notebook: Path, plan: Plan) -> Outcome:
         error = None
     except papermill.PapermillExecutionError as failure:
         error = f"{failure.ename} in cell [{failure.exec_count}]: {failure.evalue}"
+        if failure.ename == "ModuleNotFoundError":
+            error += ". Is dyadlib installed with its extra [notebooks]?"
     except DeadKernelError:
         error = "its kernel died. If memory ran out, try a smaller preset or smaller parameters"
     except Exception as failure:  # a full disk, say, which ends only this notebook
@@ -230,7 +238,10 @@ class _ExecutedCopy:
 
     def save(self, **facts: Any) -> None:
         if self._document is not None:
-            self._document.metadata.dyadlib = facts
+            metadata = self._document.metadata
+            metadata.dyadlib = facts
+            if metadata.papermill.end_time and not facts["finished"]:
+                metadata.papermill.exception = True  # papermill takes Ctrl-C for a clean end
             write_atomically(self.path, (nbformat.writes(self._document) + "\n").encode())
 
     def samples(self) -> list[str]:

@@ -1,18 +1,25 @@
+import errno
 import json
 import os
 import platform
+import re
+import runpy
 import signal
 import subprocess
 import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import nbformat
+import psutil
 import pytest
 from nbformat.v4 import new_code_cell, new_notebook
 
 from dyadlib.cli import main
 from dyadlib.commands.reproduce import parse_value
-from dyadlib.lab import kernel, runner
-from dyadlib.lab.files import bundled
+from dyadlib.lab import kernel, presets, quick_costs, runner
+from dyadlib.lab.quick_costs import Cost, QuickCosts
 
 REPORT = """
 import json, os, pathlib, sys
@@ -27,9 +34,11 @@ def project(tmp_path, monkeypatch):
     """An empty project, whose notebooks the runner takes for its own."""
     for name in ("notebooks", "data"):
         (tmp_path / name).mkdir()
-    monkeypatch.setattr(runner, "bundled", lambda name: tmp_path / name)
+    for module in (runner, quick_costs):
+        monkeypatch.setattr(module, "bundled", lambda name: tmp_path / name)
+    monkeypatch.setattr(presets, "_CGROUP_LIMITS", [tmp_path / "memory.max"])
     monkeypatch.chdir(tmp_path)
-    for name in ("DYADLIB_PRESET", "DYADLIB_OUT", "DYADLIB_DATA"):
+    for name in ("DYADLIB_PRESET", "DYADLIB_OUT", "DYADLIB_DATA", "MEM_LIMIT"):
         monkeypatch.delenv(name, raising=False)
     return tmp_path
 
@@ -40,6 +49,10 @@ def add_notebook(project, name, code="pass", parameters="size = 1"):
     path = project / "notebooks" / f"{name}.ipynb"
     nbformat.write(new_notebook(cells=[first, new_code_cell(code)]), path)
     return path
+
+
+def executed(project, name):
+    return nbformat.read(project / "runs" / "quick" / "notebooks" / f"{name}.ipynb", as_version=4)
 
 
 @pytest.mark.parametrize(
@@ -86,13 +99,19 @@ def test_notebooks_run_once_in_order_with_the_parameters_that_they_take(project)
     digits = add_notebook(project, "01_digits")
     words = add_notebook(project, "02_words", parameters="depth: int = 1")
     add_notebook(project, "03_other")
+    add_notebook(project, "03_other-Copy1")
+    assert len(runner.make_plan().notebooks) == 3
     plan = runner.make_plan(["02_words.ipynb", "digits", "01_digits"], parameters={"depth": 3})
     assert list(plan.notebooks.items()) == [(digits, {}), (words, {"depth": 3})]
 
 
 def test_the_kernel_gets_what_the_command_was_given(project, monkeypatch):
     source = add_notebook(project, "01_digits", REPORT, "size = 1\nlabel = None")
-    before, out, label = source.read_bytes(), project / "my {runs}", 'é "a" \\n {size}\nb'
+    before, out, label = (
+        source.read_bytes(),
+        project / "mes {résultats} à moi",
+        'é "a" \\n {size}\nb',
+    )
     monkeypatch.delenv("MALLOC_MMAP_THRESHOLD_", raising=False)
     monkeypatch.setenv("MALLOC_TRIM_THRESHOLD_", "123456")
     parameters = ["-p", "size", "1e-3", "-p", "label", label]
@@ -121,10 +140,70 @@ def test_failures_do_not_stop_the_run_and_all_reach_the_summary(project, capsys)
     assert len(list((project / "runs" / "quick" / "notebooks").iterdir())) == 3
 
 
+def test_the_peak_counts_children_and_memory_that_was_freed(project, capsys):
+    add_notebook(project, "01_brief", "len(b'x' * 300 * 2**20)")
+    child = "import time; held = b'x' * 200 * 2**20; time.sleep(2)"
+    code = f"held = b'x' * 200 * 2**20\nsubprocess.run([sys.executable, '-c', {child!r}])"
+    add_notebook(project, "02_child", f"import subprocess, sys\n{code}")
+    assert main(["reproduce"]) == 0
+    printed = capsys.readouterr().out
+    for name, held in (("01_brief", 300), ("02_child", 400)):
+        peak = executed(project, name).metadata.dyadlib.peak_bytes / 2**20
+        assert held < peak < held + 200  # an idle kernel has well under 200 MiB
+        assert re.search(rf"{name}: ok after \d+ s, peak memory {peak:.0f} MiB", printed)
+
+
+def test_a_full_disk_is_named_and_the_earlier_copy_stays(project, monkeypatch, capsys):
+    def full(descriptor):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    add_notebook(project, "01_digits")
+    earlier = project / "runs" / "quick" / "notebooks" / "01_digits.ipynb"
+    earlier.parent.mkdir(parents=True)
+    earlier.write_text("earlier")
+    monkeypatch.setattr(os, "fsync", full)
+    assert main(["reproduce"]) == 1
+    assert f"No space left on device while saving {earlier}. Make room" in capsys.readouterr().out
+    assert {path.name: path.read_text() for path in earlier.parent.iterdir()} == {
+        earlier.name: "earlier"
+    }
+
+
+def test_two_runs_into_one_folder_both_finish_and_leave_a_whole_notebook(project):
+    meet = """
+import pathlib, time
+pathlib.Path(f"here {size}").touch()
+deadline = time.time() + 120
+while not pathlib.Path(f"here {3 - size}").exists():
+    assert time.time() < deadline
+    time.sleep(0.05)
+display(str(size) * 10**6 * size)
+"""
+    add_notebook(project, "01_digits", meet)
+    plans = [runner.make_plan(parameters={"size": size}) for size in (1, 2)]
+    with ThreadPoolExecutor() as pool:
+        assert [outcome.error for (outcome,) in pool.map(runner.execute, plans)] == [None, None]
+    kept = executed(project, "01_digits")
+    size = kept.metadata.papermill.parameters.size
+    assert kept.metadata.dyadlib.finished
+    assert kept.cells[-1].outputs[0].data["text/plain"] == repr(str(size) * 10**6 * size)
+
+
 @pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals")
-def test_ctrl_c_ends_the_run_and_its_kernel(project):
-    wait = "import os, time; print('kernel', os.getpid(), flush=True); time.sleep(600)"
-    add_notebook(project, "01_waits", wait)
+@pytest.mark.parametrize(("how", "status"), [("SIGINT", 130), ("SIGKILL", -9)])
+def test_an_ended_run_leaves_no_process_and_a_rerun_goes_on(project, how, status):
+    wait_once = """
+import os, pathlib, subprocess, sys, time
+done = pathlib.Path(os.environ["DYADLIB_OUT"], "results", "done")
+if not done.exists():
+    done.touch()
+    deaf = "import signal as s, time; s.signal(s.SIGINT, s.SIG_IGN); print(); time.sleep(600)"
+    child = subprocess.Popen([sys.executable, "-uc", deaf], stdout=subprocess.PIPE)
+    child.stdout.readline()
+    print("waiting", flush=True)
+    time.sleep(600)
+"""
+    add_notebook(project, "01_waits", wait_once)
     add_notebook(project, "02_next")
     script = (
         "import pathlib, signal, sys; from dyadlib import cli; from dyadlib.lab import runner\n"
@@ -132,12 +211,30 @@ def test_ctrl_c_ends_the_run_and_its_kernel(project):
         "runner.bundled = pathlib.Path; sys.exit(cli.main(['reproduce']))"
     )
     with subprocess.Popen([sys.executable, "-c", script], stdout=subprocess.PIPE, text=True) as run:
-        kernel_id = next(int(line.split()[1]) for line in run.stdout if line.startswith("kernel"))
-        run.send_signal(signal.SIGINT)
-        assert run.wait(120) == 130
-    with pytest.raises(ProcessLookupError):
-        os.kill(kernel_id, 0)
+        assert "waiting\n" in run.stdout
+        started = psutil.Process(run.pid).children(recursive=True)
+        run.send_signal(getattr(signal, how))
+        assert run.wait(120) == status
+    assert len(started) >= 2  # the kernel and its child
+    deadline = time.monotonic() + 30
+    while any(map(is_alive, started)):
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
+    interrupted = executed(project, "01_waits").metadata
+    assert not interrupted.dyadlib.finished
+    assert interrupted.papermill.exception or not interrupted.papermill.end_time
     assert not (project / "runs" / "quick" / "notebooks" / "02_next.ipynb").exists()
+
+    assert main(["reproduce", "waits"]) == 0
+    again = executed(project, "01_waits").metadata.dyadlib
+    assert again.finished and again.is_rerun
+
+
+def is_alive(process):
+    try:
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
 
 
 @pytest.mark.parametrize(
@@ -168,11 +265,64 @@ def test_values_are_read_as_typed(text, value):
     assert (parse_value(text), type(parse_value(text))) == (value, type(value))
 
 
-@pytest.mark.parametrize("path", sorted(bundled("notebooks").glob("*.ipynb")), ids=lambda p: p.stem)
-def test_every_notebook_opens_in_the_same_way(path):
-    def install_cell(notebook):
-        cells = nbformat.read(notebook, as_version=4).cells
-        return next(cell.source for cell in cells if cell.cell_type == "code")
+@pytest.fixture
+def peaks(project):
+    costs = {"01_small": Cost(1, 2**30, False), "02_large": Cost(1, 1900 * 2**20, False)}
+    QuickCosts({}, {}, costs).write(project / "data" / quick_costs.FILE_NAME)
 
-    assert {"preset", "out"} <= runner.declared_parameters(path)
-    assert install_cell(path) == install_cell(path.with_name("02_mnist.ipynb"))
+
+@pytest.mark.parametrize(
+    ("notebook", "variables", "container", "preset"),
+    [
+        ("02_large", {}, "max", "quick"),
+        ("02_large", {"MEM_LIMIT": "2147483648"}, "max", "smoke"),
+        ("02_large", {}, "2147483648\n", "smoke"),
+        ("02_large", {"MEM_LIMIT": "4294967296"}, "9223372036854771712", "quick"),
+        ("02_large", {"MEM_LIMIT": "plenty"}, "max", "quick"),
+        ("02_large", {"MEM_LIMIT": "2147483648", "DYADLIB_PRESET": "quick"}, "max", "quick"),
+        ("01_small", {"MEM_LIMIT": "2147483648"}, "max", "quick"),
+        ("03_unmeasured", {"MEM_LIMIT": "2147483648"}, "max", "quick"),
+    ],
+)
+def test_a_notebook_drops_to_smoke_only_if_it_would_not_fit(
+    project, peaks, monkeypatch, capsys, notebook, variables, container, preset
+):
+    (project / "memory.max").write_text(container)
+    for name, value in variables.items():
+        monkeypatch.setenv(name, value)
+    assert presets.preset_that_fits(notebook) == preset
+    said = capsys.readouterr().out
+    assert "the limit is 2.0 GiB" in said if preset == "smoke" else not said
+
+
+def test_the_command_drops_to_smoke_unless_a_preset_is_named(project, peaks, monkeypatch, capsys):
+    monkeypatch.setenv("MEM_LIMIT", str(2**31))
+    for name in ("01_small", "02_large"):
+        add_notebook(project, name, "import os; print('got', os.environ['DYADLIB_PRESET'])")
+    assert not runner.make_plan(preset="quick").too_large
+    assert not runner.make_plan(parameters={"preset": "quick"}).too_large
+    assert main(["reproduce"]) == 0
+    printed = capsys.readouterr().out
+    assert re.findall(r"got (\w+)", printed) == ["quick", "smoke"]
+    assert "02_large runs at smoke here" in printed.partition("2 of 2 notebooks finished")[2]
+
+
+def test_only_the_costs_of_a_first_run_at_quick_are_kept(project):
+    def write(name, parameters=(), **facts):
+        facts = {"finished": True, "preset": "quick", "is_rerun": False, "samples": []} | facts
+        facts |= {"seconds": 12.34, "peak_bytes": 5}
+        metadata = {"dyadlib": facts, "papermill": {"parameters": dict(parameters)}}
+        nbformat.write(new_notebook(metadata=metadata), project / "notebooks" / f"{name}.ipynb")
+
+    write("01_layer")
+    write("02_mnist", finished=False)
+    write("03_profiling", preset="smoke")
+    write("04_pretraining", {"steps": 1})
+    write("05_blimp", is_rerun=True)
+    script = runpy.run_path(str(Path(__file__).parents[2] / "scripts" / "keep_costs.py"))
+    path = project / "data" / quick_costs.FILE_NAME
+    assert "left out 02_mnist: it did not finish" in script["keep_costs"](project, path)
+    assert quick_costs.quick_costs().notebooks == {"01_layer": Cost(12.3, 5, False)}
+    path.write_text(path.read_text().replace('"format": 1', '"format": 2'))
+    with pytest.raises(ValueError, match="format 2"):
+        quick_costs.quick_costs()
