@@ -3,6 +3,7 @@
 Usage: python scripts/keep_outputs.py runs/quick
 """
 
+import re
 import sys
 from pathlib import Path
 
@@ -12,9 +13,14 @@ TRACKED = Path(__file__).resolve().parents[1] / "notebooks"
 
 
 def is_lasting(output: nbformat.NotebookNode) -> bool:
-    """Not a progress bar or a warning, which are about one run on one machine."""
-    is_widget = "application/vnd.jupyter.widget-view+json" in output.get("data", {})
-    return not is_widget and output.get("name") != "stderr"
+    """Not a progress line or a warning, which are about one run, nor controls, which need a kernel.
+
+    A widget's picture and caption are outputs of their own, and stay.
+    """
+    data = output.get("data", {})
+    is_control = "application/vnd.jupyter.widget-view+json" in data
+    is_progress = len(data) == 1 and re.fullmatch(r".*: [\d,]+ steps", data.get("text/plain", ""))
+    return not (is_control or is_progress or output.get("name") == "stderr")
 
 
 def keep_outputs(executed_path: Path) -> None:

@@ -13,6 +13,9 @@ COLOURS = {
     "DT-4": "#009E73",
     "IT-8": "#CC79A7",
 }
+# Other names for an arm. A form of one, such as "IT-4 cat", also has that arm's look.
+_SAME = {"fastest dense": "dense", "F.linear": "dense", "original": "dense", "DYAD": "IT-4"}
+_SAME |= {"low rank": "low-rank"}
 _SPARE_COLOURS = ("#D55E00", "#56B4E9", "#777777")
 # The palette has too few colours for these, so their markers tell them apart.
 _ALTERNATIVES = {
@@ -24,12 +27,17 @@ _ALTERNATIVES = {
     "block-diagonal": ("#D55E00", "h"),
     "IT-4+init": ("#56B4E9", "<"),
     "IT-4+rate": ("#56B4E9", ">"),
+    "control": ("#777777", "X"),
+    "sparse": ("#D55E00", "^"),
+    "unigram": ("#999999", "X"),
+    "landmark": ("#D55E00", "P"),
 }
 _MARKERS = {"dense": "o", "IT-4": "s", "OT-4": "^", "DT-4": "D", "IT-8": "v"}
 
 
 def colour(arm: str) -> str:
     """Return the arm's colour. Other labels get a spare one, always the same."""
+    arm = _plain(arm)
     if arm in _ALTERNATIVES:
         return _ALTERNATIVES[arm][0]
     return COLOURS.get(arm) or _SPARE_COLOURS[zlib.crc32(arm.encode()) % len(_SPARE_COLOURS)]
@@ -37,7 +45,12 @@ def colour(arm: str) -> str:
 
 def marker(arm: str) -> str:
     """Return the arm's marker, which tells arms apart where colour cannot."""
+    arm = _plain(arm)
     return _ALTERNATIVES[arm][1] if arm in _ALTERNATIVES else _MARKERS.get(arm, "P")
+
+
+def _plain(arm: str) -> str:
+    return _SAME.get(arm) or arm.partition(" ")[0]
 
 
 def use_style() -> None:

@@ -2,22 +2,27 @@
 
 from typing import Any
 
+import ipywidgets
 import pandas as pd
 import torch
 from matplotlib import pyplot
+from matplotlib.axes import Axes
 from matplotlib.colors import ListedColormap
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
+from matplotlib.ticker import MaxNLocator
 
 from dyadlib import DyadLinear
 from dyadlib.kernels import extension, record_backends
 from dyadlib.lab.results import Result
 from dyadlib.lab.run import Run
+from dyadlib.lab.widgets import Explorer, View
 from dyadlib.pattern import VARIANTS, Pattern
 
 _VERSION = 1
-_MOST_FEATURES, _MOST_BLOCKS = 8192, 16
+_MOST_FEATURES, _MOST_DRAWN, _MOST_BLOCKS = 8192, 256, 16
 _HOLDERS = {"neither": "#F2F2F2", "U": "#56B4E9", "V": "#E69F00", "both": "#000000"}
+_KEYS = [Patch(color=colour, label=name) for name, colour in _HOLDERS.items()]
 _TOKENS = 100
 TOLERANCE = 1e-5  # float32 sums of a few thousand terms stay well inside it
 
@@ -35,19 +40,50 @@ def patterns(n_dyad: int) -> Figure:
     size = 2 * n_dyad**2
     figure, axes = pyplot.subplots(1, len(VARIANTS), figsize=(8, 3.7), sharey=True)
     for axis, variant in zip(axes, VARIANTS, strict=True):
-        pattern = Pattern(size, size, n_dyad, variant)
-        marks = torch.ones(pattern.weight_shape)
-        marks[n_dyad:] = 2
-        axis.imshow(
-            pattern.expand(marks), cmap=ListedColormap([*_HOLDERS.values()]), vmin=0, vmax=3
-        )
+        _draw_pattern(axis, Pattern(size, size, n_dyad, variant))
         edges = range(0, size, size // min(n_dyad, 4))
-        axis.set(title=variant.upper(), xlabel="input", xticks=edges, yticks=edges)
-        axis.grid(False)
-    axes[0].set_ylabel("output")
-    handles = [Patch(color=colour, label=name) for name, colour in _HOLDERS.items()]
-    figure.legend(handles=handles, loc="outside lower center", ncols=len(handles))
+        axis.set(title=variant.upper(), xticks=edges, yticks=edges)
+        axis.label_outer()
+    figure.legend(handles=_KEYS, loc="outside lower center", ncols=len(_KEYS))
     return figure
+
+
+def pattern_widget() -> Explorer:
+    def slider(value: int, most: int, name: str) -> ipywidgets.IntSlider:
+        return ipywidgets.IntSlider(value, 1, most, description=name, continuous_update=False)
+
+    variants = [(variant.upper(), variant) for variant in VARIANTS]
+    controls = {
+        "variant": ipywidgets.Dropdown(options=variants, description="variant"),
+        "n_dyad": slider(3, _MOST_BLOCKS, "blocks, n"),
+        "in_features": slider(72, _MOST_DRAWN, "inputs"),
+        "out_features": slider(36, _MOST_DRAWN, "outputs"),
+    }
+    return Explorer(lambda **chosen: _pattern_view(Pattern(**chosen)), controls)
+
+
+def _pattern_view(pattern: Pattern) -> View:
+    figure = Figure(figsize=(7, 3.4))
+    _draw_pattern(figure.subplots(), pattern)
+    figure.legend(handles=_KEYS, loc="outside right center")
+    dense = pattern.in_features * pattern.out_features
+    return View(
+        f"{pattern.variant.upper()}-{pattern.n_dyad}, {pattern.in_features} to "
+        f"{pattern.out_features}: {pattern.parameters:,} weights, {pattern.parameters / dense:.1%} "
+        f"of dense's. They fill {pattern.nonzeros / dense:.1%} of the matrix.",
+        figure,
+    )
+
+
+def _draw_pattern(axis: Axes, pattern: Pattern) -> None:
+    marks = torch.ones(pattern.weight_shape)
+    marks[pattern.n_dyad :] = 2
+    holders, shades = pattern.expand(marks).numpy(), ListedColormap([*_HOLDERS.values()])
+    axis.imshow(holders, cmap=shades, vmin=0, vmax=3, interpolation="nearest")
+    axis.set(xlabel="input", ylabel="output")
+    for side in (axis.xaxis, axis.yaxis):
+        side.set_major_locator(MaxNLocator("auto", integer=True, min_n_ticks=1))
+    axis.grid(False)
 
 
 def costs(in_features: int, out_features: int, n_dyads: list[int]) -> pd.DataFrame:

@@ -46,6 +46,7 @@ def train(folder, arm, seed=0, loss=4.0, rate=0.002, steps=100, model="OPT", is_
     recipe = {"learning_rate": rate, "steps": steps}
     settings = {"model": model, "arm": arm, "architecture": {}, "recipe": recipe}
     numbers = {"parameters": 1000, "tokens_seen": steps, "train_tokens": 9, "validation_loss": loss}
+    numbers["unigram_loss"] = 6.0
     text = DataSource("a corpus", {}, f"text {is_sample}", is_sample)
     return store(folder, "pretraining", settings, numbers, seed, [text])
 

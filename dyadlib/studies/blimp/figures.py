@@ -12,10 +12,9 @@ from dyadlib.lab.intervals import interval
 from dyadlib.lab.style import colour, marker
 from dyadlib.studies.blimp import papers
 from dyadlib.studies.blimp.estimates import CHANCE, Score
-from dyadlib.studies.blimp.evaluation import LANDMARK, UNIGRAM
+from dyadlib.studies.blimp.evaluation import UNIGRAM
 from dyadlib.studies.blimp.report import on
 
-_REFERENCES = {UNIGRAM: ("#999999", "X"), LANDMARK: ("#D55E00", "P")}
 _PUBLISHED = {"GPT-2-large": ("#D55E00", "P"), "humans": ("#777777", "*")}
 
 
@@ -75,7 +74,7 @@ def phenomenon_figure(scores: Sequence[Score], benchmark: str) -> Figure:
 
 def _plot(axes: Axes, draws: Sequence[np.ndarray], places: Any, score: Score) -> None:
     estimates, lows, highs = np.array([interval(values) for values in draws]).T
-    shade, shape = _REFERENCES.get(score.arm) or (colour(score.arm), marker(score.arm))
+    shade, shape = colour(score.arm), marker(score.arm)
     axes.hlines(places, lows, highs, color=shade, lw=1.2)
     axes.plot(estimates, places, ls="", color=shade, marker=shape, label=score.model)
 

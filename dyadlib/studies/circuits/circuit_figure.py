@@ -4,12 +4,14 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from matplotlib import pyplot
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.patches import FancyArrowPatch
 
 from dyadlib.lab.circuit_curves import EDGES, GLOBAL, Curves
 
+_Link = tuple[str, str, str, float]  # source, target node, which of its inputs, score
 _INPUTS = {
     "q": ("to a query", "#0072B2"),
     "k": ("to a key", "#009E73"),
@@ -37,11 +39,18 @@ def strongest_edges(curves: Curves) -> list[Edge]:
 
 
 def circuit_figure(edges: Sequence[Edge]) -> Figure:
-    links = list(_links(edges))
-    places = _places({node for source, target, *_ in links for node in (source, target)})
+    figure, axes = pyplot.subplots()
+    figure.set_size_inches(9, 1.5 + 0.36 * draw_circuit(axes, edges, edges))
+    return figure
+
+
+def draw_circuit(axes: Axes, edges: Sequence[Edge], among: Sequence[Edge]) -> int:
+    """Lay out all of `among`, so that nodes stay put as `edges` vary. Return the rows used."""
+    sources = {edge.source for edge in among}
+    links = list(_links(edges, sources))
+    places = _places(_nodes(_links(among, sources)))
     rows = 1 + max(row for _, row in places.values())
-    figure, axes = pyplot.subplots(figsize=(9, 1.5 + 0.36 * rows))
-    largest = max(abs(edge.score) for edge in edges) or 1
+    largest = max(abs(edge.score) for edge in among) or 1
     for source, target, part, score in reversed(links):
         strength = (abs(score) / largest) ** 0.5
         is_upright = places[source][0] == places[target][0]  # it would hide behind others
@@ -58,21 +67,24 @@ def circuit_figure(edges: Sequence[Edge]) -> Figure:
                 linestyle="-" if score >= 0 else ":",
             )
         )
-    for node, (across, row) in sorted(places.items()):
+    for node in sorted(_nodes(links)):
         fill = "white" if node.startswith("a") else "#EEEEEE"
         box = {"boxstyle": "round,pad=0.25", "facecolor": fill, "linewidth": 0.6}
-        axes.text(across, row, node, ha="center", va="center", fontsize=8, bbox=box)
+        axes.text(*places[node], node, ha="center", va="center", fontsize=8, bbox=box)
     axes.set(xlim=(-0.1, 1.15), ylim=(-0.7, rows - 0.3))
     axes.set_axis_off()
     keys = [Line2D([], [], color=ink, label=name) for name, ink in _INPUTS.values()]
     keys.append(Line2D([], [], color="#555555", linestyle=":", label="lowers the metric"))
-    figure.legend(handles=keys, loc="outside lower center", ncols=len(keys))
-    return figure
+    axes.figure.legend(handles=keys, loc="outside lower center", ncols=len(keys))
+    return rows
 
 
-def _links(edges: Sequence[Edge]) -> Iterator[tuple[str, str, str, float]]:
+def _nodes(links: Iterable[_Link]) -> set[str]:
+    return {node for source, target, *_ in links for node in (source, target)}
+
+
+def _links(edges: Sequence[Edge], sources: set[str]) -> Iterator[_Link]:
     """An edge to a shared key or value is drawn to those of its heads that pass anything on."""
-    sources = {edge.source for edge in edges}
     for source, target, score in edges:
         if not target.startswith("a"):
             yield source, target, "", score

@@ -20,12 +20,8 @@ from dyadlib.lab.circuit_curves import (
 from dyadlib.lab.intervals import LEVEL
 from dyadlib.lab.style import colour, marker
 
-_LOOKS = {
-    ORIGINAL: (colour("dense"), marker("dense")),
-    CONTROL: ("#777777", "X"),
-    DYAD: (colour("IT-4"), marker("IT-4")),
-}
-_SPARSE_LOOK = ("#D55E00", "^")  # and that of the reader's second checkpoint
+_LOOKS = {version: (colour(version), marker(version)) for version in (ORIGINAL, CONTROL, DYAD)}
+_SPARSE_LOOK = (colour(SPARSE), marker(SPARSE))  # and that of the reader's second checkpoint
 _WIDEST = (-0.3, 1.5)  # bands are cut off here, unless a curve goes further
 
 

@@ -9,11 +9,13 @@ from matplotlib import colors, pyplot, ticker
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from dyadlib.lab.style import colour, marker
 from dyadlib.studies.sparse_attention.outcome import Outcome
 
 TARGET_SHARE, TARGET_EXCESS = 0.05, 0.05
 PUBLISHED_SHARE = 0.004  # as reported in arXiv:2512.05865
-_BLUE, _ORANGE, _GREY = "#0072B2", "#D55E00", "#777777"
+_SPARSE, _CONTROL = ({"color": colour(x), "marker": marker(x)} for x in ("sparse", "control"))
+_INK, _GREY = colour("sparse"), "#777777"
 _SMOOTHED_SHARE = 1 / 40  # of the steps
 
 
@@ -22,14 +24,14 @@ def training(outcome: Outcome) -> Figure:
     curves.index += 1
     smooth = curves.rolling(max(1, int(len(curves) * _SMOOTHED_SHARE)), min_periods=1).mean()
     figure, (loss, share, multiplier) = pyplot.subplots(1, 3, figsize=(9, 3), sharex=True)
-    loss.plot(smooth["cross_entropy"], color=_BLUE, label="cross-entropy")
-    loss.plot(smooth["divergence"], color=_ORANGE, label="KL divergence")
+    loss.plot(smooth["cross_entropy"], color=_INK, label="cross-entropy")
+    loss.plot(smooth["divergence"], color="black", label="KL divergence")
     loss.plot(curves["allowed"], color=_GREY, linestyle="--", label="limit")
     loss.set_ylabel("nats above the control")
     figure.legend(loc="outside lower left", ncols=3)
-    share.plot(100 * smooth["share"], color=_BLUE)
+    share.plot(100 * smooth["share"], color=_INK)
     share.set_ylabel("open pairs (%)")
-    multiplier.plot(curves["multiplier"], color=_BLUE)
+    multiplier.plot(curves["multiplier"], color=_INK)
     multiplier.set_ylabel("the penalty's multiplier")
     for axes in (loss, share, multiplier):
         axes.set_xlabel("step")
@@ -42,11 +44,11 @@ def trade_off(outcome: Outcome) -> Figure:
     numbers = outcome.scores.numbers
     figure, (curve, heads) = pyplot.subplots(1, 2, figsize=(9, 3.8), width_ratios=(3, 2))
     label = "a threshold on the control, no training"
-    _points(curve, outcome, numbers["thresholds"], color=_ORANGE, marker="P", label=label)
+    _points(curve, outcome, numbers["thresholds"], **_CONTROL, label=label)
     if numbers["shifts"]:
         further, label = [numbers["sparse"], *numbers["shifts"]], "sparse, then closed further"
-        _points(curve, outcome, further, color=_BLUE, marker="s", mfc="white", label=label)
-    _points(curve, outcome, [numbers["sparse"]], color=_BLUE, marker="s", ms=7, label="sparse")
+        _points(curve, outcome, further, **_SPARSE, mfc="white", label=label)
+    _points(curve, outcome, [numbers["sparse"]], **_SPARSE, ms=7, label="sparse")
     curve.plot(100 * PUBLISHED_SHARE, 0, "k*", ms=9, label="published, at the original's loss")
     left = 70 * PUBLISHED_SHARE
     curve.fill_between(

@@ -4,14 +4,25 @@ A claim is a function from `Evidence` to a `Claim`. What it needs of another stu
 study's `estimate`, the notebook passes in.
 """
 
-from dyadlib.studies.verdict import circuits, costs, paper_figures, paper_tables, quality, questions
+from dyadlib.studies.verdict import (
+    circuits,
+    costs,
+    headline,
+    paper_figures,
+    paper_tables,
+    quality,
+    questions,
+)
 from dyadlib.studies.verdict.evidence import read_evidence
+from dyadlib.studies.verdict.headline_drawing import headline_figure
 from dyadlib.studies.verdict.report import answer, show, show_summary
 
 __all__ = [
     "answer",
     "circuits",
     "costs",
+    "headline",
+    "headline_figure",
     "paper_figures",
     "paper_tables",
     "quality",

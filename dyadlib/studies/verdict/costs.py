@@ -198,7 +198,7 @@ def _claim(
     """Unless `fields` say otherwise, the claim is that a ratio of speeds exceeds 1."""
     findings, on_cpu = [], set()
     for experiment in experiments:
-        for results in _by_session(evidence, experiment):
+        for results in by_session(evidence, experiment):
             try:
                 rows = pd.DataFrame([row for each in results for row in each.numbers["rows"]])
                 if gaps := rows.columns[rows.isna().any()].tolist():
@@ -218,7 +218,7 @@ def _claim(
     return Claim(findings=findings, **usual | fields)
 
 
-def _by_session(evidence: Evidence, experiment: str) -> list[list[Result]]:
+def by_session(evidence: Evidence, experiment: str) -> list[list[Result]]:
     """Timings compare only within one machine and one set of settings."""
     groups: dict[str, list[Result]] = {}
     for result in sorted(evidence.of("profiling"), key=lambda one: str(one.settings.get("part"))):

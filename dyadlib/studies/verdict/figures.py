@@ -54,7 +54,7 @@ def _plot(axes: Axes, place: int, finding: Finding, ours: Interval, otherwise: s
     if isnan(ours.estimate):
         _note(axes, place, otherwise)
         return
-    arm = finding.arm.partition(" ")[0]
+    arm = finding.arm
     axes.plot([ours.low, ours.high], [place, place], color=colour(arm), lw=1.2)
     axes.plot(ours.estimate, place, color=colour(arm), marker=marker(arm))
 

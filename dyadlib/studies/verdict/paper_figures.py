@@ -13,7 +13,7 @@ def layer_time_bars() -> Figure:
         ncols=len(models), figsize=(9, 3.6), sharey=True, width_ratios=models.size()
     )
     for axes, (model, rows) in zip(panels, models, strict=True):
-        arms, shades = rows["arm"].str.replace(" ", "\n"), [_shade(arm) for arm in rows["arm"]]
+        arms, shades = rows["arm"].str.replace(" ", "\n"), [colour(arm) for arm in rows["arm"]]
         axes.bar(arms, rows["forward_ms"], color=shades)
         tops = axes.bar(
             arms, rows["backward_ms"], bottom=rows["forward_ms"], color=shades, alpha=0.45
@@ -48,7 +48,3 @@ def memory_bars() -> Figure:
         axes.grid(False, axis="x")
         axes.margins(y=0.1)
     return figure
-
-
-def _shade(arm: str) -> str:
-    return colour(arm.split()[0])
