@@ -159,10 +159,21 @@ def _quick() -> list[Job]:
     return _jobs(_small(2, 128, 2048), _PAIR, Text("10M", 20_000, tokenizer=2048), recipe)
 
 
-# What the recorded search chose, as a test checks. Arms that it has not tried keep the recipe's.
+# What the recorded search chose, as a test checks.
 _SEARCHED_RATES: dict[tuple[str, str], float] = {
     ("OPT", DENSE): 4e-3,
     ("OPT", "IT-4"): 2e-3,
+    ("OPT", "OT-4"): 2e-3,
+    ("OPT", "DT-4"): 2e-3,
+    ("OPT", "IT-8"): 8e-3,
+    ("OPT", NARROW): 2e-3,
+    ("OPT", "low-rank"): 2e-3,
+    ("OPT", "Monarch"): 4e-3,
+    ("OPT", "block-diagonal"): 2e-3,
+    ("OPT", "IT-4+init"): 2e-3,
+    ("OPT", "IT-4+rate"): 4e-3,
+    ("Pythia", DENSE): 4e-3,
+    ("Pythia", "IT-4"): 4e-3,
 }
 
 
@@ -185,7 +196,7 @@ def _cpu() -> list[Job]:
         *_jobs({"OPT": models["OPT"]}, (*_VARIANTS, *_CONTROLS, *_SCALED), text, recipe, seeds),
     ]
     return [
-        replace(job, recipe=_changed(recipe, None, _SEARCHED_RATES.get((job.model, job.arm))))
+        replace(job, recipe=_changed(recipe, None, _SEARCHED_RATES[job.model, job.arm]))
         for job in jobs
     ]
 
