@@ -61,7 +61,8 @@ def own_corpus(path: Path, validation_words: int) -> Corpus:
 
 def _text_files(folder: Path) -> list[Path]:
     """At any depth, in order of name. Hidden files and folders are passed over in silence."""
-    files, skipped = [], []
+    files: list[Path] = []
+    skipped: list[Path] = []
     for parent, folders, names in os.walk(folder, onerror=_raise):
         folders[:] = sorted(name for name in folders if not name.startswith("."))
         skipped += [Path(parent, name) for name in folders if Path(parent, name).is_symlink()]
@@ -83,7 +84,7 @@ def _raise(error: OSError) -> None:
 
 
 def _lines(file: Path) -> Iterator[str]:
-    if text := read_text(file).rstrip():
+    if text := read_text(file).replace("\N{NO-BREAK SPACE}", " ").rstrip():
         for line in unicodedata.normalize("NFC", prose_of(file, text)).split("\n"):
             if len(line := line.strip()) > _LONGEST_LINE:
                 yield from map(str.rstrip, _PIECES.findall(line))

@@ -33,7 +33,11 @@ def read_prose(path: str | Path) -> str:
 def prose_of(file: Path, text: str) -> str:
     if not any(suffix.lower() in TABLES for suffix in file.suffixes[-2:]):
         return text.strip()
-    return "\n\n".join(row["text"] for _, row in _rows(file, text, ("text",)))
+    # Datasets of running text keep their blank lines as empty rows.
+    rows = _rows(file, text, ("text",), may_be_empty=True)
+    if not (texts := [row["text"] for _, row in rows if "text" in row]):
+        raise ValueError(f"{file}: the text is empty in every row")
+    return "\n\n".join(texts)
 
 
 def read_labelled(path: str | Path, classes: Mapping[int, str]) -> list[Row]:
@@ -80,7 +84,9 @@ def _field(column: str) -> str | None:
     return _FIELDS.get(re.sub(r"[\W_]", "", column.lower()))
 
 
-def _rows(file: Path, text: str, needed: tuple[str, ...]) -> list[tuple[int, dict[str, str]]]:
+def _rows(
+    file: Path, text: str, needed: tuple[str, ...], may_be_empty: bool = False
+) -> list[tuple[int, dict[str, str]]]:
     records: Iterable[Record]
     if re.match(r'\s*(\[\s*)?\{\s*"', text):
         records = json_records(file, text, " and ".join(needed))
@@ -92,7 +98,9 @@ def _rows(file: Path, text: str, needed: tuple[str, ...]) -> list[tuple[int, dic
             f"{file} has no header with the columns {' and '.join(needed)} in its first "
             f"{HEADER_SEARCH_LINES} lines; it begins {text.strip().splitlines()[0][:80]!r}"
         )
-    rows = [(line, _row(f"{file}, line {line}", items, needed)) for line, items in records]
+    rows = [
+        (line, _row(f"{file}, line {line}", items, needed, may_be_empty)) for line, items in records
+    ]
     if not rows:
         raise ValueError(f"{file} has a header but no rows")
     return rows
@@ -102,7 +110,9 @@ def _header(text: str, needed: tuple[str, ...]) -> tuple[int, str] | None:
     return find_header(text, lambda cells: set(needed) <= set(map(_field, cells)))
 
 
-def _row(place: str, items: Iterable[tuple[str, Any]], needed: tuple[str, ...]) -> dict[str, str]:
+def _row(
+    place: str, items: Iterable[tuple[str, Any]], needed: tuple[str, ...], may_be_empty: bool
+) -> dict[str, str]:
     values: dict[str, Any] = {}
     for column, value in items:
         if field := _field(column):
@@ -112,6 +122,6 @@ def _row(place: str, items: Iterable[tuple[str, Any]], needed: tuple[str, ...]) 
                 raise ValueError(f"{place}: {column} is {value!a:.60}, not whole text or a number")
             values[field] = "" if value is None else str(value).strip()
     for field in needed:
-        if not values.get(field):
+        if field not in values or not (values[field] or may_be_empty):
             raise ValueError(f"{place}: the {field} is missing or empty")
     return {field: value for field, value in values.items() if value}

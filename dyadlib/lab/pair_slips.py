@@ -20,6 +20,12 @@ def likely_slips(pairs: Sequence[Pair]) -> list[str]:
             f"which is scored as typed and may decide the pair: {character!a} in "
             f"{first.good if character in first.good else first.bad!r:.80}"
         )
+    elif hidden := [pair.good for pair in pairs if not pair.good.isprintable()]:
+        character = next(letter for letter in hidden[0] if not letter.isprintable())
+        slips.append(
+            f"in {len(hidden)} pair(s) both twins have an invisible character, which is scored as "
+            f"typed: {character!a} in {hidden[0]!r:.80}"
+        )
     for column, field in (("UID", "paradigm"), ("linguistics_term", "phenomenon")):
         spellings: dict[str, str] = {}
         for name in dict.fromkeys(getattr(pair, field) for pair in pairs):

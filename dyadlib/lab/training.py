@@ -176,23 +176,17 @@ def _train_and_save(
     if numbers := sealed_notes(folder / "model"):  # only its result was lost
         return numbers
     discard(folder / "model")
-    epochs = job.recipe.total_steps(len(text.train)) * job.recipe.batch / len(text.train)
-    may_overfit = job.text.corpus is not None and epochs > _MANY_EPOCHS
-    if may_overfit:
-        print(f"{title} reads its corpus {epochs:,.0f} times, and may learn it by heart.")
     team.share((job, text, folder, title))
-    model, numbers = train_job(job, text, folder, title, team)
-
-    _, loss = numbers["validation_curve"][-1]
-    floor = tokens.unigram_loss(text.counts, text.validation)
-    if loss >= floor:
-        fault, remedy = "diverged or stopped too soon", "a lower learning_rate, or more steps"
-        if may_overfit:
-            fault, remedy = "overfitted its corpus", "more text, or fewer steps"
-        raise FloatingPointError(
-            f"{title} {fault}: its validation loss is {loss:.3f}, where token frequencies alone "
-            f"give {floor:.3f}. Try {remedy}"
-        )
+    with _minding_a_small_corpus(job, text, title):
+        model, numbers = train_job(job, text, folder, title, team)
+        _, loss = numbers["validation_curve"][-1]
+        floor = tokens.unigram_loss(text.counts, text.validation)
+        if loss >= floor:
+            raise FloatingPointError(
+                f"{title} diverged or stopped too soon: its validation loss is {loss:.3f}, where "
+                f"token frequencies alone give {floor:.3f}. "
+                "Try a lower learning_rate, or more steps"
+            )
     numbers |= {
         "parameters": model.num_parameters(),
         "train_tokens": text.train.size,
@@ -205,6 +199,25 @@ def _train_and_save(
         text.tokenizer.save_pretrained(folder / "model")
         seal(folder / "model", numbers)
     return numbers
+
+
+@contextmanager
+def _minding_a_small_corpus(job: Job, text: Tokenized, title: str) -> Iterator[None]:
+    """A model that learns its text by heart has the validation loss of one that diverges."""
+    steps_an_epoch = len(text.train) / job.recipe.batch
+    epochs = job.recipe.total_steps(len(text.train)) / steps_an_epoch
+    if job.text.corpus is None or epochs <= _MANY_EPOCHS:
+        yield
+        return
+    most_steps = max(1, int(_MANY_EPOCHS * steps_an_epoch))
+    remedy = f"give it more text, or set steps to {most_steps:,} or fewer"
+    print(f"{title} reads its corpus {epochs:,.0f} times, and may learn it by heart: {remedy}.")
+    try:
+        yield
+    except FloatingPointError as error:
+        raise FloatingPointError(
+            f"{error}. Or it has overfitted, in {epochs:,.0f} passes over the corpus: {remedy}"
+        ) from error
 
 
 def _hub_tokenizer(name: str) -> PreTrainedTokenizerBase:

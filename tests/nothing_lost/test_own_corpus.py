@@ -43,7 +43,8 @@ def test_every_line_goes_to_one_split_and_a_tenth_at_most_is_held_out(tmp_path):
         ("windows.txt", "\r\n\r\n".join(LINES).encode("utf-16")),
         ("mac", unicodedata.normalize("NFD", TEXT)),
         ("packed.txt.gz", gzip.compress(TEXT.encode())),
-        ("rows.jsonl", "\n".join(json.dumps({"id": 1, "text": line}) for line in LINES)),
+        ("rows.jsonl", "\n".join(json.dumps({"id": 1, "text": line}) for line in ["", *LINES])),
+        ("web.txt", TEXT.replace(" ", "\xa0")),
         ("rows.csv", "Text;id\n" + "\n".join(f"{line};1" for line in LINES)),
     ],
     ids=lambda value: value[:14],
@@ -85,9 +86,10 @@ def test_one_long_line_is_cut_and_loses_nothing(tmp_path, space):
         ("a.txt", TEXT * 3, "more than 100,000 characters"),
         ("a.txt", TEXT.encode("latin-1"), "line 1: byte 0xe9 is not UTF-8"),
         ("a.jsonl", '{"body": "Hello"}', "line 1: the text is missing"),
+        ("a.jsonl", '{"text": null}', "empty in every row"),
         ("a.pdf", TEXT, r"holds no \.txt"),
     ],
-    ids=range(5),
+    ids=range(6),
 )
 def test_an_unusable_corpus_is_refused_with_its_cause(tmp_path, monkeypatch, name, content, cause):
     monkeypatch.setattr(own_corpus, "MOST_CHARACTERS", 100_000)
@@ -99,6 +101,13 @@ def test_an_unusable_corpus_is_refused_with_its_cause(tmp_path, monkeypatch, nam
 def test_a_wrong_parameter_is_refused_at_once(corpus):
     with pytest.raises((ValueError, FileNotFoundError), match="corpus must name a text file"):
         plan("smoke", corpus=corpus)
+
+
+def test_a_failure_on_a_small_corpus_names_overfitting(tmp_path, capsys):
+    file, run = saved(tmp_path / "a.txt"), Run("smoke", tmp_path / "out")
+    with pytest.raises(FloatingPointError, match=r"overfitted.*set steps to [\d,]+ or fewer"):
+        training.pretrained_models(run, "OPT dense", corpus=file, steps=5000, learning_rate=1e6)
+    assert "may learn it by heart" in capsys.readouterr().out
 
 
 def test_the_papers_two_tracks_become_one(tmp_path):

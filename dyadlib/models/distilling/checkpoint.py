@@ -70,9 +70,9 @@ class Progress:
         if self.path:
             weights = {name: weight.detach() for name, weight in self.trained.items()}
             state = {"digest": self._hash.hexdigest(), "losses": self.losses, "weights": weights}
-            state |= {"start": self._start, "optimiser": self.optimiser.state_dict()}
+            rest = {"start": self._start, "optimiser": self.optimiser.state_dict()}
             with replacing(self.path) as file:
-                torch.save({"dyadlib_distill_format": FORMAT, **state}, file)
+                torch.save({"dyadlib_distill_format": FORMAT, **state, **rest}, file)
 
 
 def is_whole(path: Path) -> bool:
