@@ -130,7 +130,7 @@ def test_a_pair_gets_the_models_own_log_probabilities_and_stays_text(tmp_path, s
 
     markup = "<img src=x> $x_$ 猫"
     view = move(explorer, good=markup, bad=markup, with_landmark=False)
-    assert shown[-2] == {"text/plain": f"0 of 1 models prefer {markup!r} to {markup!r}."}
+    assert shown[-2] == {"text/plain": f"0 of 1 models prefer {markup!r} to {markup!r}"}
     for sentence in (" ", "a" * 301):
         view = move(explorer, good=sentence)
         assert "1 to 300 characters" in view.caption and view.figure is None

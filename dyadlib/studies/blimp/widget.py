@@ -76,7 +76,7 @@ def judge_pair(judges: Sequence[Judge], good: str, bad: str) -> View:
     axes.axvline(0, color="#777777", lw=1)
     axes.grid(False, axis="y")
     right = sum(lead > 0 for lead in leads)
-    return View(f"{right} of {len(judges)} models prefer {good!r} to {bad!r}.", figure)
+    return View(f"{right} of {len(judges)} models prefer {good!r} to {bad!r}", figure)
 
 
 def _ask(

@@ -27,7 +27,7 @@ def edges_widget(live: Report, recorded: Report) -> Explorer:
     choice = ipywidgets.Dropdown(
         options=[(name, index) for index, (name, _) in enumerate(found)],
         description="circuit",
-        layout={"width": "36em"},
+        layout={"width": "42em"},
     )
     # Models differ in the counts that were run, so each takes its nearest.
     counts = sorted({int(count) for _, curves in found for count in curves.counts(EDGES)})
@@ -51,9 +51,10 @@ def circuit_view(curves: Curves, kept: int) -> View:
     kept, (value, low, high) = int(counts[at]), interval(effect[at])
     edges = strongest_edges(curves)
 
-    figure = Figure(figsize=(10, 5.6))
+    figure = Figure()
     graph, curve = figure.subplots(1, 2, width_ratios=(3, 1))
-    draw_circuit(graph, edges[:kept], among=edges)
+    rows = draw_circuit(graph, edges[:kept], among=edges)
+    figure.set_size_inches(10, max(4, 1 + 0.26 * rows))
     curve.plot(counts, effect[:, 0], color=colour(curves.version), marker=".")
     curve.plot([kept, kept], [low, high], color="black", lw=1)
     curve.plot(kept, value, "o", color="black", markerfacecolor="white", markersize=8)

@@ -19,7 +19,7 @@ from dyadlib.studies.speed.study import Measured
 from dyadlib.studies.speed.workloads import DENSE, STOCK
 
 MOST_FEATURES, MOST_TOKENS, MOST_BLOCKS = 16_384, 16_384, 16
-# Together these hold a click to about half a minute on two cores, and to about 1.5 GiB.
+# By estimate, these hold a click to half a minute on two cores, and to 1.5 GiB.
 MOST_MULTIPLY_ADDS, MOST_ELEMENTS = 2**34, 2**26
 _SECONDS, _ROUNDS = 0.5, 5
 

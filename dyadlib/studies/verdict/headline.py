@@ -95,9 +95,7 @@ def cost_band(evidence: Evidence, with_speedups: WithSpeedups) -> Band:
         panel("memory", "Peak memory", "MiB; lower is better", 0, peaks),
     ]
     scale = f"{_TIMED_MODEL} in float32, on a CPU ({'; '.join(sorted(places))})" if places else ""
-    note = (
-        "Bars: the range between quartiles. The controls and the torch row are plain PyTorch"
-    )
+    note = "Bars: the range between quartiles. The controls and the torch row are plain PyTorch"
     return Band("Cost of training", scale, note, panels)
 
 
