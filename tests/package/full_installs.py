@@ -31,8 +31,8 @@ def test_notebooks_run_from_each_kind_of_install(kind, project, tmp_path, reques
     tools = environment(tmp_path / "env", *extra("notebooks"))
     install(tools, source)
     run(tools / "python", "-c", IS_COMPILED, cwd=tmp_path)
-    run(tools / "dyadlib", "reproduce", "layer", "verdict", "--preset", "smoke", cwd=tmp_path)
-    assert list(tmp_path.glob("runs/smoke/figures/verdict_recorded_*.png"))
+    run(tools / "dyadlib", "reproduce", "start_here", "layer", "--preset", "smoke", cwd=tmp_path)
+    assert list(tmp_path.glob("runs/smoke/figures/*recorded*.png"))
 
 
 def test_plain_papermill_takes_parameters(project, wheel, tmp_path):
