@@ -1,12 +1,11 @@
 """The reader's own text, or labelled rows."""
 
 import math
-import re
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from dyadlib.lab.records import HEADER_SEARCH_LINES, Record, find_header, json_records, table_rows
+from dyadlib.lab.records import SURROGATE, field_of, read_records, suffix_of
 from dyadlib.lab.user_text import read_text
 
 # Column names, reduced to lower-case letters and digits.
@@ -16,7 +15,6 @@ _FIELDS = {
     **dict.fromkeys(("label", "labels"), "label"),
 }
 TABLES = (".csv", ".tsv", ".jsonl", ".ndjson", ".json")
-_SURROGATE = re.compile("[\ud800-\udfff]")
 
 
 class Row(NamedTuple):
@@ -31,7 +29,7 @@ def read_prose(path: str | Path) -> str:
 
 
 def prose_of(file: Path, text: str) -> str:
-    if not any(suffix.lower() in TABLES for suffix in file.suffixes[-2:]):
+    if suffix_of(file) not in TABLES:
         return text.strip()
     # Datasets of running text keep their blank lines as empty rows.
     rows = _rows(file, text, ("text",), may_be_empty=True)
@@ -80,24 +78,10 @@ def _open(path: str | Path) -> tuple[Path, str]:
     return file, text
 
 
-def _field(column: str) -> str | None:
-    return _FIELDS.get(re.sub(r"[\W_]", "", column.lower()))
-
-
 def _rows(
     file: Path, text: str, needed: tuple[str, ...], may_be_empty: bool = False
 ) -> list[tuple[int, dict[str, str]]]:
-    records: Iterable[Record]
-    if re.match(r'\s*(\[\s*)?\{\s*"', text):
-        records = json_records(file, text, " and ".join(needed))
-    elif header := _header(text, needed):
-        (_, columns), *cells = table_rows(file, text, *header)
-        records = ((line, zip(columns, row, strict=False)) for line, row in cells)
-    else:
-        raise ValueError(
-            f"{file} has no header with the columns {' and '.join(needed)} in its first "
-            f"{HEADER_SEARCH_LINES} lines; it begins {text.strip().splitlines()[0][:80]!r}"
-        )
+    records = read_records(file, text, _FIELDS, needed)
     rows = [
         (line, _row(f"{file}, line {line}", items, needed, may_be_empty)) for line, items in records
     ]
@@ -106,19 +90,15 @@ def _rows(
     return rows
 
 
-def _header(text: str, needed: tuple[str, ...]) -> tuple[int, str] | None:
-    return find_header(text, lambda cells: set(needed) <= set(map(_field, cells)))
-
-
 def _row(
     place: str, items: Iterable[tuple[str, Any]], needed: tuple[str, ...], may_be_empty: bool
 ) -> dict[str, str]:
     values: dict[str, Any] = {}
     for column, value in items:
-        if field := _field(column):
+        if field := field_of(column, _FIELDS):
             if field in values:
                 raise ValueError(f"{place}: two columns give the {field}; remove {column!r}")
-            if not isinstance(value, str | int | float | None) or _SURROGATE.search(str(value)):
+            if not isinstance(value, str | int | float | None) or SURROGATE.search(str(value)):
                 raise ValueError(f"{place}: {column} is {value!a:.60}, not whole text or a number")
             values[field] = "" if value is None else str(value).strip()
     for field in needed:

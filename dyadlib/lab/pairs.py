@@ -10,7 +10,15 @@ from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
-from dyadlib.lab.records import HEADER_SEARCH_LINES, Record, find_header, json_records, table_rows
+from dyadlib.lab.records import (
+    HEADER_SEARCH_LINES,
+    SURROGATE,
+    Record,
+    field_of,
+    find_header,
+    json_records,
+    table_rows,
+)
 from dyadlib.lab.user_text import read_text
 
 SUFFIXES = (".jsonl", ".ndjson", ".json", ".csv", ".tsv", ".txt")
@@ -27,7 +35,6 @@ _PHENOMENA = {"s-selection": "argument_structure", "filler_gap_dependency": "fil
 _NOT_DATA = re.compile(r"[._~]|(readme|licen[cs]e)\b", re.IGNORECASE)
 _UNREMARKABLE = re.compile(r"\..*|(readme|licen[cs]e)(\.\w+)?", re.IGNORECASE)
 _SENTENCE_END = re.compile(r"[.?!…。\uff1f\uff01][\"'”\u2019»)\s]*$")
-_SURROGATE = re.compile("[\ud800-\udfff]")
 
 Notify = Callable[[str], None]
 
@@ -148,22 +155,22 @@ def _read_file(file: Path, notify: Notify) -> list[Pair]:
 
 
 def _field(column: str) -> str | None:
-    return _FIELDS.get(re.sub(r"[\W_]", "", column.lower()))
+    return field_of(column, _FIELDS)
 
 
 def _to_pairs(records: Iterable[Record], place: str, default_paradigm: str) -> list[Pair]:
     pairs = []
-    field_of: dict[str, str | None] = {}
+    fields: dict[str, str | None] = {}
     first_line: dict[bool, int] = {}  # of a row with a UID, and of a row without
     for line, items in records:
         row: dict[str, Any] = {}
         for column, value in items:
-            if column not in field_of:
-                field_of[column] = _field(column)
-            if field := field_of[column]:
+            if column not in fields:
+                fields[column] = _field(column)
+            if field := fields[column]:
                 if field in row:
                     raise ValueError(f"{place} {line}: the column {column!r} appears twice")
-                if isinstance(value, str) and (half := _SURROGATE.search(value)):
+                if isinstance(value, str) and (half := SURROGATE.search(value)):
                     raise ValueError(
                         f"{place} {line}: {column} holds {half[0]!a}, which is half of a "
                         "character, such as an emoji cut in two: complete or remove it"

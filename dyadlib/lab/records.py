@@ -4,13 +4,43 @@ import csv
 import io
 import json
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 HEADER_SEARCH_LINES = 50
+SURROGATE = re.compile("[\ud800-\udfff]")  # half a character, which a JSON escape can spell
+
+_ONE_COLUMN = "\0"  # as a separator: no text holds it, so commas and tabs stay in the cell
 
 Record = tuple[int, Iterable[tuple[str, Any]]]  # a line number, and (column, value) items
+
+
+def field_of(column: str, fields: Mapping[str, str]) -> str | None:
+    """Look a column's name up by its lower-case letters and digits."""
+    return fields.get(re.sub(r"[\W_]", "", column.lower()))
+
+
+def read_records(
+    file: Path, text: str, fields: Mapping[str, str], needed: Sequence[str]
+) -> Iterable[Record]:
+    """The rows of JSON, or of a table whose header gives every needed field."""
+    expected = " and ".join(needed) if len(needed) < 3 else ", ".join(needed)
+    if "json" in suffix_of(file) or re.match(r'\s*(\[\s*)?\{\s*"', text):
+        return json_records(file, text, expected)
+    header = find_header(text, lambda cells: set(needed) <= {field_of(x, fields) for x in cells})
+    if not header:
+        raise ValueError(
+            f"{file} has no header with the columns {expected} in its first "
+            f"{HEADER_SEARCH_LINES} lines; it begins {text.strip().splitlines()[0][:80]!r}"
+        )
+    (_, columns), *rows = table_rows(file, text, *header)
+    return ((line, zip(columns, row, strict=False)) for line, row in rows)
+
+
+def suffix_of(file: Path) -> str:
+    """In lower case, and from before any ".gz"."""
+    return Path(file.name.lower().removesuffix(".gz")).suffix
 
 
 def json_records(file: Path, text: str, expected: str) -> Iterator[Record]:
@@ -41,9 +71,9 @@ def find_header(text: str, is_header: Callable[[list[str]], bool]) -> tuple[int,
     """The number of lines above a table's header, and its separator."""
     lines = text.split("\n", HEADER_SEARCH_LINES)[:HEADER_SEARCH_LINES]
     for above, line in enumerate(lines):
-        for separator in "\t,;|":
-            if is_header(line.split(separator)):
-                return above, separator
+        # Names ignore punctuation, so pandas' ",text" would also pass for a single column.
+        if fitting := [each for each in f"{_ONE_COLUMN}\t,;|" if is_header(line.split(each))]:
+            return above, max(fitting, key=line.count)
     return None
 
 
@@ -53,7 +83,7 @@ def table_rows(file: Path, text: str, above: int, separator: str) -> list[tuple[
     try:
         first, *rows = _cells(file, body, above, separator, quoted=True)
     except ValueError:
-        if separator != "\t":
+        if separator not in ("\t", _ONE_COLUMN):
             raise
         # Spreadsheets quote TSV cells as in CSV; scripts join them with tabs, quotes and all.
         first, *rows = _cells(file, body, above, separator, quoted=False)

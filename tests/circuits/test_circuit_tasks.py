@@ -115,6 +115,13 @@ def test_a_bad_row_is_named_with_its_cause(tmp_path, row, cause):
         load(tmp_path, table([HEADER, *ROWS, row]))
 
 
+def test_an_invisible_character_in_a_prompt_is_named(tmp_path, capsys):
+    file = tmp_path / "task.csv"
+    file.write_text(table([HEADER, *ROWS, ("w2\xa0w4", "w2 w5", "w6", "w7")]), encoding="utf-8")
+    read_prompts(file)
+    assert r"line 8 has the invisible character '\xa0'" in capsys.readouterr().out
+
+
 def test_a_file_needs_a_header_and_some_rows(tmp_path):
     for rows, cause in (([], "is empty"), (ROWS, "no header"), ([HEADER, ROWS[0]], "at least 4")):
         with pytest.raises(ValueError, match=cause):

@@ -30,6 +30,29 @@ def test_a_table_as_users_save_it_gives_the_clean_rows(tmp_path, content):
     assert read_prose(saved(tmp_path, content)) == "dull, and long\n\ntrès bon"
 
 
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("pandas.csv", ',text\n0,"dull, and\tlong"\n1,bon\n'),
+        ("excel.csv", 'text;\n"dull, and\tlong";\nbon;\n'),
+        ("quoted.csv", 'text\n"dull, and\tlong"\nbon\n'),
+        ("typed.csv", "text\ndull, and\tlong\nbon\n"),
+        ("rows.json.txt", "dull, and\tlong\n\nbon\n"),
+    ],
+)
+def test_a_single_column_of_text_keeps_its_commas_and_gains_none(tmp_path, name, content):
+    assert read_prose(saved(tmp_path, content, name)) == "dull, and\tlong\n\nbon"
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [('// ours\n{\n"text": "a"}', "line 1.*not valid JSON"), ('[\n"text",\n"a"]', "an object")],
+)
+def test_a_json_file_is_never_read_as_a_table(tmp_path, content, cause):
+    with pytest.raises(ValueError, match=cause):
+        read_prose(saved(tmp_path, content, "rows.json"))
+
+
 def test_classes_that_are_named_by_numbers_go_by_name(tmp_path):
     rows = read_labelled(saved(tmp_path, "text,label\na,1\nb,2\n"), {0: "1", 1: "2", 2: "3"})
     assert [row.label for row in rows] == [0, 1]

@@ -1,12 +1,11 @@
 """The reader's own task: a file of clean prompts, corrupted prompts and answers."""
 
-import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from random import Random
 from typing import Any
 
-from dyadlib.lab.records import HEADER_SEARCH_LINES, Record, find_header, json_records, table_rows
+from dyadlib.lab.records import SURROGATE, field_of, read_records
 from dyadlib.lab.user_text import read_text
 from dyadlib.studies.circuits.prompts import Misaligned, TextPrompt, encoder
 from dyadlib.studies.circuits.tasks import Task
@@ -21,7 +20,6 @@ _FIELDS = {
     **dict.fromkeys(("wrong", "incorrect", "wronganswer", "incorrectanswer"), "wrong"),
 }
 _JOINED = "##"  # before an answer that takes no space
-_SURROGATE = re.compile("[\ud800-\udfff]")
 
 
 def read_prompts(path: str | Path) -> dict[TextPrompt, str]:
@@ -29,8 +27,11 @@ def read_prompts(path: str | Path) -> dict[TextPrompt, str]:
     file = Path(path).expanduser()
     if not file.is_file():
         raise FileNotFoundError(f"task_file must name a file, and {file} is none")
+    text = read_text(file)
+    if not text.strip():
+        raise ValueError(f"{file} is empty")
     prompts: dict[TextPrompt, str] = {}
-    for line, items in _records(file, read_text(file)):
+    for line, items in read_records(file, text, _FIELDS, _NEEDED):
         place = f"{file}, line {line}"
         prompts.setdefault(_prompt(place, items), place)
         if len(prompts) > MOST_ROWS:
@@ -40,6 +41,11 @@ def read_prompts(path: str | Path) -> dict[TextPrompt, str]:
     places = {bool(prompt.wrong): place for prompt, place in reversed(prompts.items())}
     if len(places) == 2:
         raise ValueError(f"{places[False]}: give a wrong answer in every row, or in none")
+    for prompt, place in prompts.items():
+        typed = prompt.clean + prompt.corrupted
+        if hidden := [sign for sign in typed if not sign.isprintable() and sign not in "\n\t"]:
+            print(f"{place} has the invisible character {hidden[0]!a}, which is taken as typed.")
+            break
     return prompts
 
 
@@ -69,31 +75,13 @@ def own_task(
     return Task(Path(path).name, rows[:scored], rows[scored : scored + ranking])
 
 
-def _field(column: str) -> str | None:
-    return _FIELDS.get(re.sub(r"[\W_]", "", column.lower()))
-
-
-def _records(file: Path, text: str) -> Iterable[Record]:
-    if not text.strip():
-        raise ValueError(f"{file} is empty")
-    if re.match(r'\s*(\[\s*)?\{\s*"', text):
-        return json_records(file, text, ", ".join(_NEEDED))
-    if header := find_header(text, lambda cells: set(_NEEDED) <= set(map(_field, cells))):
-        (_, columns), *rows = table_rows(file, text, *header)
-        return ((line, zip(columns, row, strict=False)) for line, row in rows)
-    raise ValueError(
-        f"{file} has no header with the columns {', '.join(_NEEDED)} in its first "
-        f"{HEADER_SEARCH_LINES} lines; it begins {text.strip().splitlines()[0][:80]!r}"
-    )
-
-
 def _prompt(place: str, items: Iterable[tuple[str, Any]]) -> TextPrompt:
     values: dict[str, str] = {}
     for column, value in items:
-        if field := _field(column):
+        if field := field_of(column, _FIELDS):
             if field in values:
                 raise ValueError(f"{place}: two columns give {field!r}; remove {column!r}")
-            if type(value) not in (str, int, type(None)) or _SURROGATE.search(str(value)):
+            if type(value) not in (str, int, type(None)) or SURROGATE.search(str(value)):
                 raise ValueError(f"{place}: {column} is {value!a:.60}, and must be whole text")
             values[field] = "" if value is None else str(value).strip(" \t\u00a0")
     for field in _NEEDED:
