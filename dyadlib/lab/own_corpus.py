@@ -10,6 +10,7 @@ import numpy as np
 
 from dyadlib.lab.corpus import Corpus, corpus_of
 from dyadlib.lab.own_files import TABLES, prose_of
+from dyadlib.lab.run import OUTPUT_FOLDERS
 from dyadlib.lab.user_text import read_text
 
 LEAST_CHARACTERS, MOST_CHARACTERS = 20_000, 10**9
@@ -60,11 +61,12 @@ def own_corpus(path: Path, validation_words: int) -> Corpus:
 
 
 def _text_files(folder: Path) -> list[Path]:
-    """At any depth, in order of name. Hidden files and folders are passed over in silence."""
+    """At any depth, in order of name. Hidden ones and what a run wrote go unmentioned."""
     files: list[Path] = []
     skipped: list[Path] = []
     for parent, folders, names in os.walk(folder, onerror=_raise):
-        folders[:] = sorted(name for name in folders if not name.startswith("."))
+        ours = OUTPUT_FOLDERS if {"results", "checkpoints"} <= set(folders) else ()
+        folders[:] = sorted(name for name in folders if name[0] != "." and name not in ours)
         skipped += [Path(parent, name) for name in folders if Path(parent, name).is_symlink()]
         for name in sorted(name for name in names if not name.startswith(".")):
             is_text = name.lower().removesuffix(".gz").endswith(SUFFIXES)

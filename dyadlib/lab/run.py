@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     import pandas as pd
     from matplotlib.figure import Figure
 
+OUTPUT_FOLDERS = ("notebooks", "tables", "figures", "results", "checkpoints")
 _TITLE_CHARACTERS_PER_INCH = 10
 
 

@@ -23,10 +23,8 @@ from dyadlib.lab.files import bundled, write_atomically
 from dyadlib.lab.kernel import kernel_manager_class
 from dyadlib.lab.peak_memory import PeakMemory
 from dyadlib.lab.presets import resolve_preset, why_quick_does_not_fit
-from dyadlib.lab.run import output_folder
+from dyadlib.lab.run import OUTPUT_FOLDERS, output_folder
 from dyadlib.models.whole_files import saving
-
-OUTPUT_FOLDERS = ("notebooks", "tables", "figures", "results", "checkpoints")
 
 
 @dataclass(frozen=True)

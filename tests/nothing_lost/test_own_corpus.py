@@ -69,6 +69,14 @@ def test_a_folder_is_read_in_order_and_what_it_skips_is_named(tmp_path, capsys):
     assert "Left out of the corpus: 'README.md', 'd.pdf'." in capsys.readouterr().out
 
 
+@pytest.mark.parametrize("out", ["runs/quick", "."])
+def test_a_runs_outputs_inside_the_folder_do_not_change_the_corpus(tmp_path, out):
+    before = read(saved(tmp_path / "tables.txt").parent)
+    for name in ("results/a/0.json", "checkpoints/a/config.json", "tables/a.md"):
+        saved(tmp_path / out / name, '{"format": 1}')
+    assert read(tmp_path) == before
+
+
 @pytest.mark.parametrize("space", [" ", ""])
 def test_one_long_line_is_cut_and_loses_nothing(tmp_path, space):
     words = [f"w{number}" for number in range(40_000)]
