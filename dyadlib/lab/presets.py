@@ -47,8 +47,10 @@ def why_quick_does_not_fit(notebook: str) -> str | None:
 
 
 def memory_limit() -> int | None:
-    """The bytes allowed by JupyterHub, and so by Binder, or by the container that we are in."""
+    """The bytes allowed by JupyterHub, and so by Binder, by our container, or by the machine."""
     stated = [os.environ.get("MEM_LIMIT", "")]
+    with suppress(AttributeError, ValueError):  # Windows has no sysconf
+        stated.append(str(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")))
     for path in _CGROUP_LIMITS:
         with suppress(OSError):
             stated.append(Path(path).read_text().strip())

@@ -295,6 +295,12 @@ def test_a_notebook_drops_to_smoke_only_if_it_would_not_fit(
     assert "the limit is 2.0 GiB" in said if preset == "smoke" else not said
 
 
+def test_a_small_machine_is_a_limit_too(project, peaks, monkeypatch):
+    assert presets.memory_limit() == psutil.virtual_memory().total
+    monkeypatch.setattr(os, "sysconf", {"SC_PHYS_PAGES": 2**19, "SC_PAGE_SIZE": 2**12}.get)
+    assert presets.preset_that_fits("02_large") == "smoke"
+
+
 def test_the_command_drops_to_smoke_unless_a_preset_is_named(project, peaks, monkeypatch, capsys):
     monkeypatch.setenv("MEM_LIMIT", str(2**31))
     for name in ("01_small", "02_large"):
