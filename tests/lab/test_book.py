@@ -61,7 +61,8 @@ def test_strays_are_noticed(output):
 def test_cells_are_short_and_figures_go_through_the_run(path):
     for cell in cells(path, "code"):
         assert len(cell.source.splitlines()) <= MOST_LINES, cell.source
-        assert "matplotlib" not in cell.source  # `Run.figure` saves both PNG and PDF
+        # `Run.figure` saves both PNG and PDF.
+        assert not re.search(r"(import|from) matplotlib|savefig", cell.source)
 
 
 @each_notebook
