@@ -107,7 +107,7 @@ def summary(plan: Plan, outcomes: Sequence[Outcome]) -> str:
             if executed.exists():
                 lines.append(f"    See {executed}")
         lines.extend(f"    used a SAMPLE: {sample}" for sample in outcome.samples)
-    if any(outcome.samples for outcome in outcomes):
+    if any(outcome.samples and outcome.name not in plan.too_large for outcome in outcomes):
         if plan.preset == "smoke":
             lines.append("The smoke preset always uses samples: try --preset quick.")
         lines.append(REAL_DATA_ADVICE)

@@ -313,6 +313,14 @@ def test_the_command_drops_to_smoke_unless_a_preset_is_named(project, peaks, mon
     assert "02_large runs at smoke here" in printed.partition("2 of 2 notebooks finished")[2]
 
 
+@pytest.mark.parametrize("too_large", [{}, {"02_large": "It runs at smoke."}])
+def test_a_sample_for_want_of_memory_is_not_blamed_on_the_data(project, too_large):
+    plan = runner.Plan({Path("02_large.ipynb"): {}}, "quick", project, too_large)
+    said = runner.summary(plan, [runner.Outcome("02_large", 1, 1, None, ["toy"])])
+    assert "used a SAMPLE: toy" in said
+    assert ("DYADLIB_DATA" in said) == (not too_large)
+
+
 def test_only_the_costs_of_a_first_run_at_quick_are_kept(project):
     def write(name, parameters=(), **facts):
         facts = {"finished": True, "preset": "quick", "is_rerun": False, "samples": []} | facts
