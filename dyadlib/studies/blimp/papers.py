@@ -5,11 +5,10 @@ import pandas as pd
 from dyadlib.lab.arms import DENSE
 from dyadlib.lab.pair_sets import BLIMP, FILTERED
 from dyadlib.lab.pairs import phenomenon_name
-from dyadlib.lab.published import published
+from dyadlib.lab.published import counterpart, published
 from dyadlib.studies.blimp.estimates import CHANCE, Score
 
 _BLIMP_COLUMNS = {"gpt2_large_accuracy": "GPT-2-large", "human_accuracy": "humans"}
-_LARGE_CORPUS_TOKENS = 50_000_000  # between BabyLM's two tracks under any tokenizer
 
 
 def blimp_paradigms() -> pd.DataFrame:
@@ -44,13 +43,9 @@ def counterparts(scores: list[Score]) -> pd.DataFrame:
     if scores[0].benchmark == FILTERED:
         paper = _dyad_scores().rename(columns={"mean_12": "total"})
         for score in (score for score in scores if score.architecture):
-            family = score.model.split()[0]
-            is_large = score.results[0].numbers["train_tokens"] > _LARGE_CORPUS_TOKENS
-            wanted = ("100M" if is_large else "10M", score.arm)
-            for name in paper.index:
-                if name[0].startswith(family) and name[1:] == wanted:
-                    columns[" ".join(name)] = paper.loc[name].reindex([*score.phenomena, "total"])
-                    break
+            tokens = score.results[0].numbers["train_tokens"]
+            if name := counterpart(paper.index, score.model, score.arm, tokens):
+                columns[" ".join(name)] = paper.loc[name].reindex([*score.phenomena, "total"])
     return pd.DataFrame(columns)
 
 

@@ -5,12 +5,10 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from dyadlib.lab.published import published
+from dyadlib.lab.published import counterpart, published
 from dyadlib.lab.training_plans import DENSE
 from dyadlib.studies.open_llm.estimates import Score, with_mean
 from dyadlib.studies.open_llm.tasks import MEAN, TASKS
-
-_LARGE_CORPUS_TOKENS = 50_000_000  # between BabyLM's two tracks under any tokenizer
 
 
 def paper_table() -> pd.DataFrame:
@@ -34,11 +32,8 @@ def counterparts(scores: Sequence[Score]) -> dict[str, dict[str, float]]:
     for score in scores:
         if (tokens := score.first.numbers.get("train_tokens")) is None:
             continue
-        wanted = ("100M" if tokens > _LARGE_CORPUS_TOKENS else "10M", score.arm)
-        for name in paper.index:
-            if name[0].startswith(score.model.split()[0]) and name[1:] == wanted:
-                found[" ".join(name)] = paper.loc[name].to_dict()
-                break
+        if name := counterpart(paper.index, score.model, score.arm, tokens):
+            found[" ".join(name)] = paper.loc[name].to_dict()
     return found
 
 

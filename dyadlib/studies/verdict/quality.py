@@ -11,6 +11,7 @@ import pandas as pd
 from dyadlib.lab.arms import DENSE
 from dyadlib.lab.intervals import Interval, margin_kept
 from dyadlib.lab.pair_sets import BLIMP, FILTERED, GRAMMAR, ZORRO
+from dyadlib.lab.published import counterpart
 from dyadlib.studies.verdict import benchmarks, paper_tables
 from dyadlib.studies.verdict.benchmarks import Benchmark, Estimate
 from dyadlib.studies.verdict.claims import UNKNOWN, Bar, Claim, Finding, Margin
@@ -18,7 +19,6 @@ from dyadlib.studies.verdict.evidence import Evidence
 from dyadlib.studies.verdict.pairing import ONE_SEED, PAPERS_ARM, Model, Pair, examine, pairs
 
 _BAR = Bar(90)
-_LARGE_CORPUS_TOKENS = 50_000_000  # between BabyLM's two tracks under any tokenizer
 
 
 def blimp(evidence: Evidence, estimate: Estimate) -> Claim:
@@ -98,11 +98,7 @@ def _compare(benchmark: Benchmark, pair: Pair, finding: Finding) -> Finding:
 
 
 def _counterpart(model: Model, names: pd.Index) -> tuple[str, str, str] | None:
-    """The paper's model of the same name, else its smallest of the family, on the same track."""
-    is_large = model.training.numbers["train_tokens"] > _LARGE_CORPUS_TOKENS
-    wanted = ("100M" if is_large else "10M", model.arm)
-    family = model.name.partition(" ")[0]
-    return next((name for name in names if name[0].startswith(family) and name[1:] == wanted), None)
+    return counterpart(names, model.name, model.arm, model.training.numbers["train_tokens"])
 
 
 def _in_brief(shares: pd.Series) -> str:
