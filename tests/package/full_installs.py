@@ -18,7 +18,11 @@ OLDEST_TORCH = PROJECT["dependencies"][0].removeprefix("torch>=")
 
 @pytest.fixture(scope="module")
 def wheel(project, tmp_path_factory):
-    return build("wheel", project, tmp_path_factory.mktemp("wheel"))
+    """Built by pip, which fetches CMake if the machine's is missing or too old."""
+    folder = tmp_path_factory.mktemp("wheel")
+    run(sys.executable, "-m", "pip", "wheel", "--no-deps", project, cwd=folder)
+    (built,) = folder.glob("*.whl")
+    return built
 
 
 @pytest.mark.parametrize("kind", ["wheel", "sdist", "git"])
@@ -53,17 +57,8 @@ def test_the_layer_on_the_oldest_versions_and_a_new_python(python, torch, wheel,
         pytest.skip("needs micromamba, mamba or conda, for a CPU build of torch")
     tools = tmp_path / "env" / "bin"
     wanted = [f"python={python}", f"pytorch-cpu={torch}", "pytest", "hypothesis"]
-    create = [
-        conda,
-        "create",
-        "-qy",
-        "-p",
-        tools.parent,
-        "--override-channels",
-        "-c",
-        "conda-forge",
-    ]
-    run(*create, *wanted, cwd=tmp_path)
+    channel = ["--override-channels", "-c", "conda-forge"]
+    run(conda, "create", "-qy", "-p", tools.parent, *channel, *wanted, cwd=tmp_path)
     install(tools, wheel)
     run(tools / "python", "-c", IS_COMPILED, cwd=tmp_path)
     print(run(tools / "pytest", "-p", "no:cacheprovider", ROOT / "tests" / "layer", cwd=tmp_path))
