@@ -72,7 +72,8 @@ def eager_obstacle(*tensors: Tensor | None) -> str | None:
     """Why a kernel that autograd cannot see into must not run now, if it must not."""
     if torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0:
         return "torch.func and forward-mode gradients cannot see into it"
-    if torch.compiler.is_exporting() or torch.jit.is_tracing():
+    # Under torch.compile in 2.9 and 2.10, `is_exporting()` is always true, so read its flag.
+    if torch.compiler._is_exporting_flag or torch.jit.is_tracing():
         return "an exported or traced graph cannot hold it"
     for tensor in tensors:
         if tensor is not None and type(tensor) not in _PLAIN_TYPES:

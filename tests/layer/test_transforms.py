@@ -95,7 +95,8 @@ def test_inductor_keeps_the_native_kernel():
 def test_compiled_under_autocast_and_vmap(layer):
     torch.compiler.reset()
     x = torch.randn(3, 5, 10)
-    near(torch.compile(torch.vmap(layer), fullgraph=True, backend="aot_eager")(x), layer(x))
+    mapped = torch.vmap(lambda rows: layer(rows))  # torch 2.9 compiles the vmap of no bare module
+    near(torch.compile(mapped, fullgraph=True, backend="aot_eager")(x), layer(x))
     with torch.autocast("cpu"):
         got = torch.compile(layer, fullgraph=True, backend="aot_eager")(x)
     assert got.dtype == torch.bfloat16
