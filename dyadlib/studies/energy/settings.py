@@ -39,7 +39,11 @@ class Settings:
 PRESETS = {
     "smoke": Settings(None, Protocol(32, 8, 24, 48, Tuning(5e-5, batch=16, epochs=1)), 512),
     "quick": Settings(None, Protocol(256, 32, 200, 96, Tuning(5e-5, batch=16, epochs=1)), 4096),
-    "cpu": Settings(DISTILBERT, Protocol(2400, 100, 1000, 96, Tuning(5e-5, batch=16, epochs=1))),
+    "cpu": Settings(
+        DISTILBERT,
+        Protocol(2400, 100, 1000, 96, Tuning(5e-5, batch=16, epochs=1)),
+        arms=(*_ARMS, SHALLOW),  # with no rival as cheap, DYAD could never be off the front
+    ),
     "gpu": Settings(
         DISTILBERT,
         Protocol(10_000, 1000, None, 128, Tuning(5e-5, batch=32, epochs=3, mixed_precision=True)),
