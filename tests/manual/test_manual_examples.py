@@ -68,7 +68,9 @@ def commands():
 @pytest.mark.parametrize("words", list(commands()))
 def test_commands_name_what_exists(words, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    if "dyadlib" in words:
+    if words[:2] == ["conda", "activate"]:
+        assert f"\nname: {words[2]}\n" in (ROOT / "environment.yml").read_text()
+    elif "dyadlib" in words:
         args = build_parser().parse_args(words[words.index("dyadlib") + 1 :])
         if args.command in ("reproduce", "pretrain"):
             parameters = {name: parse_value(text) for name, text in args.parameters}
