@@ -20,6 +20,7 @@ from torch.nn.utils.rnn import pad_sequence
 
 from dyadlib.lab.language_model import is_masked
 from dyadlib.lab.loading import load_model
+from dyadlib.lab.precision import product_type
 
 _WARMUP_SHARE = 0.06
 _SORTED_BATCHES = 16  # are put in order of length together, so that each needs little padding
@@ -33,7 +34,7 @@ class Tuning:
     batch: int
     epochs: int  # at most
     patience: int | None = None  # epochs without a better held-out score, before it stops
-    mixed_precision: bool = False  # fp16, since a T4 has no bf16
+    mixed_precision: bool = False
 
 
 class Input(NamedTuple):
@@ -78,7 +79,9 @@ class Classifier(nn.Module):
         return states[torch.arange(len(states), device=self.device), lengths - 1]
 
     def forward(self, inputs: Sequence[Input]) -> Tensor:
-        return self.head(self.features(inputs)).float()
+        features = self.features(inputs)
+        with torch.autocast(self.device.type, enabled=False):  # bfloat16 would tie STS-B's scores
+            return self.head(features)
 
     def _padded(self, rows: list[list[int]]) -> Tensor:
         return pad_sequence([torch.tensor(row) for row in rows], batch_first=True).to(self.device)
@@ -157,7 +160,8 @@ def _epoch_trainer(
     schedule = transformers.get_linear_schedule_with_warmup(
         optimiser, int(_WARMUP_SHARE * steps), steps
     )
-    scaler = torch.amp.GradScaler(classifier.device.type, enabled=tuning.mixed_precision)
+    can_underflow = product_type(classifier.device, tuning.mixed_precision) is torch.float16
+    scaler = torch.amp.GradScaler(classifier.device.type, enabled=can_underflow)
 
     def train_epoch() -> float:
         classifier.train()
@@ -196,7 +200,8 @@ def _logits(classifier: Classifier, inputs: Sequence[Input], tuning: Tuning) -> 
 
 
 def _forward(classifier: Classifier, inputs: Sequence[Input], tuning: Tuning) -> Tensor:
-    with torch.autocast(classifier.device.type, torch.float16, enabled=tuning.mixed_precision):
+    dtype = product_type(classifier.device, tuning.mixed_precision)
+    with torch.autocast(classifier.device.type, dtype, enabled=dtype is not torch.float32):
         logits = classifier(inputs)
     if not logits.isfinite().all():
         raise FloatingPointError(

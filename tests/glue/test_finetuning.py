@@ -4,6 +4,7 @@ import torch
 from tiny_architectures import dyad_names, tiny_model, tiny_tokenizer
 
 from dyadlib import convert
+from dyadlib.lab import finetuning, precision
 from dyadlib.lab.finetuning import (
     Classifier,
     Input,
@@ -63,13 +64,32 @@ def test_a_converted_decoder_with_no_pad_token_learns_and_is_left_as_it_was():
     assert not torch.equal(tuned.classifier.body.get_parameter(name), before[name])
 
 
-def test_regression_is_learnt_in_mixed_precision():
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.float16])
+def test_regression_is_learnt_in_mixed_precision(monkeypatch, dtype):
+    monkeypatch.setattr(finetuning, "product_type", lambda device, mixed: dtype)
     tuning = Tuning(5e-3, batch=16, epochs=4, mixed_precision=True)
     train, test = (first_token_task(count, seed) for seed, count in enumerate((256, 32)))
     train = train._replace(labels=2.5 * train.labels)
     held_out = Labelled(train.inputs[:16], train.labels[:16])
     tuned = finetune(decoder(), 1, train, held_out, lambda *_: 0.0, tuning, seed=0)
     assert predict(tuned.classifier, test.inputs, tuning) == pytest.approx(2.5 * test.labels, abs=1)
+
+
+@pytest.mark.parametrize(
+    ("mixed", "has_units", "dtype"),
+    [(True, True, torch.bfloat16), (True, False, torch.float32), (False, True, torch.float32)],
+)
+def test_a_cpu_multiplies_in_bfloat16_only_if_asked_and_able(monkeypatch, mixed, has_units, dtype):
+    monkeypatch.setattr(precision, "has_bfloat16", lambda device: has_units)
+    classifier, seen = Classifier(decoder(), 2), []
+    for layer in (classifier.body.h[0].mlp, classifier.head):
+        layer.register_forward_hook(lambda _, inputs, output: seen.append(output.dtype))
+    predict(classifier, ROWS, Tuning(5e-3, batch=16, epochs=1, mixed_precision=mixed))
+    assert seen == [dtype, torch.float32]
+
+
+def test_a_gpu_mixes_float16():
+    assert precision.product_type(torch.device("cuda"), mixed=True) is torch.float16
 
 
 def test_the_best_epoch_comes_back_and_patience_ends_the_search():

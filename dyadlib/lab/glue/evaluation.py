@@ -12,6 +12,7 @@ from dyadlib.lab.glue.answers import pack_answers, unpack_answers
 from dyadlib.lab.glue.data import TaskData, scored_part, training_parts
 from dyadlib.lab.glue.encoding import encode
 from dyadlib.lab.glue.metrics import measure
+from dyadlib.lab.precision import product_type
 from dyadlib.lab.progress import progress_bar
 from dyadlib.lab.results import Result, ResultStore
 from dyadlib.lab.scoring import context_length
@@ -105,6 +106,7 @@ def _finetune_and_score(
         "train_rows": len(train.inputs),
         "held_out_rows": len(held_out.inputs),
         "length": length,
+        "precision": str(product_type(model.device, tuning.mixed_precision)).removeprefix("torch."),
         "epoch": tuned.epoch,
         "curve": tuned.curve,
         "splits": splits,

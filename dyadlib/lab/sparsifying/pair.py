@@ -17,13 +17,14 @@ from dyadlib.lab.data import fingerprint
 from dyadlib.lab.files import locked, write_atomically
 from dyadlib.lab.language_model import language_model_class
 from dyadlib.lab.loading import load_model, save_model, usable_device, weights_fingerprint
+from dyadlib.lab.precision import has_bfloat16
 from dyadlib.lab.results import Result
 from dyadlib.lab.run import Run
 from dyadlib.lab.sparsifying.calibration import settle
 from dyadlib.lab.sparsifying.constrained import train_sparse
 from dyadlib.lab.sparsifying.control import train_control
 from dyadlib.lab.sparsifying.recipes import Recipe, choose_recipe
-from dyadlib.lab.sparsifying.speed import has_bfloat16, hastened
+from dyadlib.lab.sparsifying.speed import hastened
 from dyadlib.lab.sparsifying.subject import Subject, load_subject
 from dyadlib.lab.sparsifying.text import sampled_blocks, written_by
 from dyadlib.models.gated_attention import gate_attention

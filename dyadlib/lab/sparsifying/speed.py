@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import cache, partial
+from functools import partial
 from typing import Any
 
 import torch
@@ -11,16 +11,9 @@ from transformers.activations import NewGELUActivation
 from transformers.pytorch_utils import Conv1D
 
 from dyadlib.lab.fastest_dense import FastestProducts
+from dyadlib.lab.precision import has_bfloat16
 
 _TUNED_FROM_TOKENS = 20_000  # choosing the fastest products takes some seconds
-
-
-@cache
-def has_bfloat16(device: torch.device) -> bool:
-    """In hardware: emulated, it is many times slower than float32."""
-    if device.type == "cuda":
-        return torch.cuda.is_bf16_supported(including_emulation=False)
-    return device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
 
 
 def half_precision(device: torch.device) -> Any:

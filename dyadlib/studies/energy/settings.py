@@ -41,7 +41,7 @@ PRESETS = {
     "quick": Settings(None, Protocol(256, 32, 200, 96, Tuning(5e-5, batch=16, epochs=1)), 4096),
     "cpu": Settings(
         DISTILBERT,
-        Protocol(2400, 100, 1000, 96, Tuning(5e-5, batch=16, epochs=1)),
+        Protocol(2400, 100, 1000, 96, Tuning(5e-5, batch=16, epochs=1, mixed_precision=True)),
         arms=(*_ARMS, SHALLOW),  # with no rival as cheap, DYAD could never be off the front
     ),
     "gpu": Settings(
