@@ -34,7 +34,7 @@ def accuracy_figure(scores: Sequence[Score]) -> Figure:
         for place, score in enumerate(group):
             _plot(axes, [score.total], [place], score)
             if score.arm == UNIGRAM:
-                axes.plot(score.ties_halved, place, marker="|", markersize=9, color="#777777")
+                axes.axvline(score.ties_halved, color="#777777", ls=":", lw=1)
                 axes.text(score.ties_halved, place, "  ties halved", va="center", color="#777777")
         for place, name in enumerate(table, len(group)):
             axes.plot(table[name]["total"], place, **_published_look(name))
