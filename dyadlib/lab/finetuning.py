@@ -34,7 +34,7 @@ class Tuning:
     batch: int
     epochs: int  # at most
     patience: int | None = None  # epochs without a better held-out score, before it stops
-    mixed_precision: bool = False
+    mixed_precision: bool = False  # in the device's `product_type`
 
 
 class Input(NamedTuple):

@@ -165,7 +165,12 @@ def _close_up(axes: Axes, family: Sequence[Point], cost: Cost) -> None:
         lines.append(((x, low), (x, high)))
     constant = float(family[0].constant[0])
     axes.axhline(constant, color=_GREY, ls=":", lw=1)
-    heights = [constant, *(end[1] for line in lines for end in line)]
+    heights = [end[1] for line in lines for end in line]
+    if min(heights) - constant < np.ptp(heights):  # further off, it would squash the intervals
+        heights.append(constant)
+    else:
+        note = f"constant answers: {constant:.1f}"
+        axes.text(0.98, 0.03, note, color=_GREY, fontsize=8, ha="right", transform=axes.transAxes)
     room = 0.15 * max(np.ptp(heights), 1)
     left, right = 0.6 * min(spots)[0], 1.25 * max(spots)[0]
     axes.set(xlim=(left, right), ylim=(min(heights) - room, max(heights) + room))
@@ -191,7 +196,7 @@ def _legend(axes: Axes, points: Sequence[Point], rows: Sequence[Row]) -> None:
         entries |= {
             f"ours: development score, trained on at most {most:,} rows a task": mark("s"),
             "ours with DYAD, at the FLOPs that it executes": mark("^"),
-            "Pareto front of ours": Line2D([], [], color="#999999", lw=1, ls="--"),
+            "Pareto front of ours, DYAD included": Line2D([], [], color="#999999", lw=1, ls="--"),
         }
     if len({point.family for point in points}) < len(points):
         entries["best constant answers, in the close-ups"] = Line2D([], [], color=_GREY, ls=":")

@@ -67,8 +67,10 @@ def judge(points: Sequence[Point], lacking: Sequence[str]) -> Verdict:
     sentences = [f"{word.capitalize()} the front: {', '.join(names[word])}." for word in names]
     if not comparisons:
         sentences.append("No DYAD model has been scored beside a model without DYAD.")
-    if any(each.point.seeds == 1 for each in comparisons):
-        sentences.append("With one seed, an interval leaves out the luck of training.")
+    if single := {each.point.family for each in comparisons if each.point.seeds == 1}:
+        is_all = all(each.point.seeds == 1 for each in comparisons)
+        which = "" if is_all else f" as for {', '.join(sorted(single))},"
+        sentences.append(f"With one seed,{which} an interval leaves out the luck of training.")
     if lacking:
         sentences.append(f"Not recorded: {', '.join(lacking)}.")
 

@@ -57,6 +57,8 @@ def answer(points: Sequence[Point], is_recorded: bool = False) -> str:
             f"costs {factor:.2f} times the FLOPs. Not all of its values are confirmed."
         )
     placed = [point for point in points if point.gflops >= first["gflops"]]
+    if placed:
+        lines.append("For scale only, since the published models trained for longer:")
     for point in placed:
         rival = front[front["gflops"] <= point.gflops].iloc[-1]
         lines.append(
