@@ -166,11 +166,9 @@ def _close_up(axes: Axes, family: Sequence[Point], cost: Cost) -> None:
     constant = float(family[0].constant[0])
     axes.axhline(constant, color=_GREY, ls=":", lw=1)
     heights = [end[1] for line in lines for end in line]
-    if min(heights) - constant < np.ptp(heights):  # further off, it would squash the intervals
+    is_near = min(heights) - constant < np.ptp(heights)  # else it would squash the intervals
+    if is_near:
         heights.append(constant)
-    else:
-        note = f"constant answers: {constant:.1f}"
-        axes.text(0.98, 0.03, note, color=_GREY, fontsize=8, ha="right", transform=axes.transAxes)
     room = 0.15 * max(np.ptp(heights), 1)
     left, right = 0.6 * min(spots)[0], 1.25 * max(spots)[0]
     axes.set(xlim=(left, right), ylim=(min(heights) - room, max(heights) + room))
@@ -178,6 +176,9 @@ def _close_up(axes: Axes, family: Sequence[Point], cost: Cost) -> None:
     axes.xaxis.set_major_formatter("{x:g}")
     axes.set_title(f"{_short(family[0].family)}, with 95% intervals", parse_math=False)
     labels = [Label(p.arm, at, colour(p.arm)) for p, at in zip(family, spots, strict=True)]
+    if not is_near:
+        spots.append((right, min(heights) - room))
+        labels.append(Label(f"constant answers: {constant:.1f}", spots[-1], _GREY))
     place_labels(axes, labels, spots, [*lines, ((left, constant), (right, constant))])
 
 
