@@ -37,20 +37,20 @@ def test_every_line_goes_to_one_split_and_a_tenth_at_most_is_held_out(tmp_path):
     assert corpus.source.name.startswith("own corpus BabyLM.txt, ")
 
 
-@pytest.mark.parametrize(
-    ("name", "content"),
-    [
-        ("windows.txt", "\r\n\r\n".join(LINES).encode("utf-16")),
-        ("mac", unicodedata.normalize("NFD", TEXT)),
-        ("packed.txt.gz", gzip.compress(TEXT.encode())),
-        ("rows.jsonl", "\n".join(json.dumps({"id": 1, "text": line}) for line in ["", *LINES])),
-        ("web.txt", TEXT.replace(" ", "\xa0")),
-        ("rows.csv", "Text;id\n" + "\n".join(f"{line};1" for line in LINES)),
-    ],
-    ids=lambda value: value[:14],
-)
-def test_the_same_text_saved_otherwise_is_the_same_corpus(tmp_path, name, content):
-    ours, plain = read(saved(tmp_path / name, content)), read(saved(tmp_path / "plain.txt"))
+SAVED_OTHERWISE = {
+    "windows.txt": "\r\n\r\n".join(LINES).encode("utf-16"),
+    "mac": unicodedata.normalize("NFD", TEXT),
+    "packed.txt.gz": gzip.compress(TEXT.encode()),
+    "rows.jsonl": "\n".join(json.dumps({"id": 1, "text": line}) for line in ["", *LINES]),
+    "web.txt": TEXT.replace(" ", "\xa0"),
+    "rows.csv": "Text;id\n" + "\n".join(f"{line};1" for line in LINES),
+}
+
+
+@pytest.mark.parametrize("name", SAVED_OTHERWISE)
+def test_the_same_text_saved_otherwise_is_the_same_corpus(tmp_path, name):
+    ours = read(saved(tmp_path / name, SAVED_OTHERWISE[name]))
+    plain = read(saved(tmp_path / "plain.txt"))
     assert (ours.train, ours.validation) == (plain.train, plain.validation)
 
 
