@@ -6,7 +6,7 @@ import torch
 
 from dyadlib.cli import main
 from dyadlib.commands import reproduce
-from dyadlib.lab import runner, training
+from dyadlib.lab import precision, runner, training
 from dyadlib.lab.architectures import PAPER_ARCHITECTURES, Architecture
 from dyadlib.lab.arms import build_model
 from dyadlib.lab.files import bundled
@@ -25,7 +25,7 @@ NO_GPU = pytest.mark.skipif(torch.cuda.is_available(), reason="needs a machine w
 def device(monkeypatch):
     """Every device multiplies at the rate of the machine that recorded the profiling study."""
     state = {"flops": 140e9, "free_bytes": 2**40}
-    monkeypatch.setattr(devices, "probe", lambda kind, half: devices.Device(kind, **state))
+    monkeypatch.setattr(devices, "probe", lambda kind, mixed: devices.Device(kind, **state))
     monkeypatch.setattr(socket.socket, "connect", lambda *_: pytest.fail("used the network"))
     return state
 
@@ -178,9 +178,19 @@ def test_pretrain_prints_its_estimate_first(tmp_path, capsys):
 def test_the_probe_divides_the_work_by_its_time(monkeypatch):
     monkeypatch.setattr(devices, "_SECONDS", 0)
     monkeypatch.setattr(devices, "seconds_a_call", lambda call, *_: (call(), 0.5)[1])
-    random_state, found = torch.get_rng_state(), devices.probe("cpu", half=False)
+    random_state, found = torch.get_rng_state(), devices.probe("cpu", mixed=False)
     assert found.flops == 2 * 512 * 768 * 3072 / 0.5 and found.free_bytes > 0
     assert torch.get_rng_state().equal(random_state)
+
+
+@pytest.mark.parametrize(("has_units", "name"), [(True, "bfloat16"), (False, "float32")])
+def test_mixed_precision_is_timed_in_the_type_that_it_runs_in(monkeypatch, has_units, name):
+    multiplied = set()
+    monkeypatch.setattr(devices, "_SECONDS", 0)
+    monkeypatch.setattr(precision, "has_bfloat16", lambda device: has_units)
+    monkeypatch.setattr(torch, "mm", lambda x, y, out: multiplied.add(x.dtype))
+    assert devices.probe("cpu", mixed=True).precision == name
+    assert multiplied == {getattr(torch, name)}
 
 
 @pytest.mark.parametrize(

@@ -102,7 +102,7 @@ def pretraining(notebook: Notebook, jobs: Sequence[Job]) -> list[tuple[Job, Resu
             training_step(*shape) * steps + forward(*shape) * (batches * validations),
             done=result,
             device="cuda" if recipe.use_gpu else "cpu",
-            half=recipe.mixed_precision,
+            mixed=recipe.mixed_precision,
             shared_as=job,
         )
     return trained

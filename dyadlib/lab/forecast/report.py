@@ -42,8 +42,8 @@ class Forecaster:
             rest = f", and {unknown} with no estimate of time" if unknown else ""
             lines.append(f"  {'in all':{width}}  {total}{rest}")
         rates = [
-            f"{device.flops / 1e9:,.0f} GFLOP/s on {device.name}{' in float16' * half}"
-            for (_, half), device in self._devices.items()
+            f"{device.flops / 1e9:,.0f} GFLOP/s on {device.name} in {device.precision}"
+            for device in self._devices.values()
             if device is not None
         ]
         if rates:
@@ -76,9 +76,9 @@ class Forecaster:
         seconds, warnings = 0.0, {}
         for step in sorted(steps, key=lambda step: step.work.memory):
             kind = step.device or devices.best_device()
-            if (kind, step.half) not in self._devices:
-                self._devices[kind, step.half] = devices.probe(kind, step.half)
-            if (device := self._devices[kind, step.half]) is None:
+            if (kind, step.mixed) not in self._devices:
+                self._devices[kind, step.mixed] = devices.probe(kind, step.mixed)
+            if (device := self._devices[kind, step.mixed]) is None:
                 return Estimate(f"{size(peak)}; no time, since torch finds no CUDA GPU to run it")
             rate = device.flops * (_CPU_SHARE if kind == "cpu" else _GPU_SHARE) * self.processes
             seconds += step.work.flops / rate + step.work.overhead

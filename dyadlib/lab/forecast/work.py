@@ -37,7 +37,7 @@ class Step:
 
     work: Work
     device: str | None
-    half: bool
+    mixed: bool
     done: bool
     shared_as: Hashable
 
@@ -63,14 +63,14 @@ class Notebook:
         *,
         done: object = False,
         device: str | None = None,
-        half: bool = False,
+        mixed: bool = False,
         shared_as: Hashable = None,
     ) -> None:
-        """No `device` means a GPU if there is one, and `half` means float16.
+        """No `device` means a GPU if there is one, and `mixed` its `product_type`.
 
         Work that several notebooks add under one `shared_as` counts only for the first.
         """
-        self.steps.append(Step(work, device, half, bool(done), shared_as))
+        self.steps.append(Step(work, device, mixed, bool(done), shared_as))
 
     def find(
         self,

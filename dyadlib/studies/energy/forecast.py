@@ -32,5 +32,5 @@ def forecast(notebook: Notebook) -> None:
                 fine_tuning(*shape, task, protocol),
                 done=any(result.settings["task"] == task for result in stored),
                 device=device,
-                half=protocol.tuning.mixed_precision and settings.needs_gpu,
+                mixed=protocol.tuning.mixed_precision,
             )

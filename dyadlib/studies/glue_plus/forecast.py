@@ -23,6 +23,6 @@ def forecast(notebook: Notebook) -> None:
                 fine_tuning(job.architecture, job.arm, task, protocol),
                 done=notebook.find(STUDY, {"task": task, "protocol": protocol}, parent=trained),
                 device="cuda" if settings.needs_gpu else None,
-                half=protocol.tuning.mixed_precision,
+                mixed=protocol.tuning.mixed_precision,
                 shared_as=(job, task, protocol),
             )
