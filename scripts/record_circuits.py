@@ -12,7 +12,7 @@ from typing import Any
 
 from record_study import PRESET, RECORDED, keep, unclaimed
 
-from dyadlib.lab.circuit_curves import CONTROL, DYAD, ORIGINAL, SPARSE, STUDY, TASKS
+from dyadlib.lab.circuit_curves import CONTROL, CONVERTED, ORIGINAL, SPARSE, STUDY, TASKS
 from dyadlib.lab.results import Result, read_result
 from dyadlib.lab.run import Run
 from dyadlib.lab.sparsifying import preset_models, sparsified_pair
@@ -124,7 +124,7 @@ def main() -> None:
         for model in unclaimed(run, args.stage, models):
             record_pair(run, model, args.replace, **(PUSH if args.stage == "push" else {}))
     else:
-        versions = [DYAD] if args.stage == "dyad" else args.version
+        versions = CONVERTED if args.stage == "dyad" else args.version
         jobs = product(args.steps, models, versions, [args.task])
         for steps, model, version, tasks in unclaimed(run, STUDY, jobs):
             record_circuits(run, model, version, tasks, steps)

@@ -12,7 +12,9 @@ from dyadlib.lab.published import published
 from dyadlib.lab.results import Result
 
 STUDY, VERSION = "circuits", 1
-ORIGINAL, CONTROL, SPARSE, DYAD = VERSIONS = "original", "control", "sparse", "DYAD"
+DYAD, DYAD_ON_TASKS = CONVERTED = "DYAD", "DYAD+tasks"  # calibrated on text, or on prompts too
+ORIGINAL, CONTROL, SPARSE = "original", "control", "sparse"
+VERSIONS = (ORIGINAL, CONTROL, SPARSE, *CONVERTED)
 TASKS = ("Greater-Than", "IOI", "Docstring", "IOI Long")
 EDGES, HEADS = UNITS = "edges", "heads"
 PER_PROMPT, GLOBAL = RANKINGS = "per prompt", "global"

@@ -122,7 +122,8 @@ def test_the_verdict_sets_our_factor_beside_the_published_one():
     del sparse.numbers["edges"]
     assert "cannot be used" in row(original, sparse)["against original"]
     dyad = verdict.dyad_table(Evidence("", "", {"circuits": [original, made("DYAD", 100)]}))
-    assert set(dyad[dyad.task == "IOI"]["needs fewer"]) == {"holds"}
+    verdicts = dyad[dyad.task == "IOI"].groupby("version")["needs fewer"].agg(set).to_dict()
+    assert verdicts == {"DYAD": {"holds"}, "DYAD+tasks": {"cannot tell"}}
 
 
 def test_two_checkpoints_on_the_readers_task(tmp_path, monkeypatch):

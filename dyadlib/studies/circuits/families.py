@@ -1,42 +1,26 @@
 """A model with its tasks, and the versions of it whose circuits are compared."""
 
-import copy
 import json
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
 from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
-from dyadlib import convert
-from dyadlib.lab.checkpoints import fit_once
-from dyadlib.lab.circuit_curves import CONTROL, DYAD, ORIGINAL, SPARSE, STUDY
-from dyadlib.lab.data import DataSource, fingerprint
+from dyadlib.lab.circuit_curves import CONVERTED, DYAD_ON_TASKS, ORIGINAL
 from dyadlib.lab.language_model import language_model_class
-from dyadlib.lab.loading import load_model, save_model, usable_device, weights_fingerprint
-from dyadlib.lab.results import Result
+from dyadlib.lab.loading import load_model, weights_fingerprint
 from dyadlib.lab.run import Run
 from dyadlib.lab.scoring import context_length
 from dyadlib.lab.sparsifying import Pair, sparsified_pair
 from dyadlib.lab.sparsifying.recipes import TOY, choose_recipe
-from dyadlib.lab.sparsifying.subject import Subject, load_subject
+from dyadlib.lab.sparsifying.subject import load_subject
 from dyadlib.studies.circuits.anatomy import Anatomy
 from dyadlib.studies.circuits.own_task import own_task, read_prompts
 from dyadlib.studies.circuits.prompts import Misaligned, TextPrompt, encoder
 from dyadlib.studies.circuits.settings import Settings
 from dyadlib.studies.circuits.tasks import COPY, Task, generate
-
-_CALIBRATION_ROWS = 8
-
-
-@dataclass(frozen=True)
-class Version:
-    name: str
-    identity: str  # of its weights, or of all that they follow from
-    load: Callable[[], tuple[Any, Any]]  # a copy of the model that may be changed, and a tokenizer
-    builds_on: Sequence[Result] = ()
-    data: Sequence[DataSource] = ()
-    notes: dict[str, Any] = field(default_factory=dict)
+from dyadlib.studies.circuits.versions import Version, converted, original, trained
 
 
 @dataclass(frozen=True, repr=False)
@@ -70,52 +54,14 @@ def _preset_family(settings: Settings, name: str, rows: dict[TextPrompt, str]) -
         pair = cache(lambda: given or sparsified_pair(run, name))
         for version in settings.of(name):
             if version == ORIGINAL:
-                yield Version(ORIGINAL, subject.weights, partial(_copy, subject))
-            elif version == DYAD:
-                yield _converted(run, subject, settings.calibration_blocks)
+                yield original(subject)
+            elif version in CONVERTED:
+                seen = tasks if version == DYAD_ON_TASKS else ()
+                yield converted(run, subject, settings.calibration_blocks, seen)
             else:
-                yield _trained(pair(), version)
+                yield trained(pair(), version)
 
     return Family(subject.name, tasks, versions)
-
-
-def _copy(subject: Subject) -> tuple[Any, Any]:
-    return copy.deepcopy(subject.original).to(usable_device(None)), subject.tokenizer
-
-
-def _load(name: str | Path) -> tuple[Any, Any]:
-    return load_model(name, language_model_class)
-
-
-def _trained(pair: Pair, version: str) -> Version:
-    index = (CONTROL, SPARSE).index(version)
-    folder, result = (pair.control, pair.sparse)[index], pair.results[index]
-    notes = {}
-    if version == SPARSE:
-        notes["open_share"] = result.numbers["settled"]["share"]
-        notes["control_weights"] = result.settings["start"]
-    samples = [source for source in result.data if source.is_sample]
-    load = partial(_load, folder)
-    return Version(version, result.numbers["weights"], load, [result], samples, notes)
-
-
-def _converted(run: Run, subject: Subject, count: int) -> Version:
-    """Its MLPs as DYAD-IT with n=4, calibrated and not distilled. It is fitted only if loaded."""
-    blocks, text = subject.text.fit[:count], subject.text
-    source = DataSource(text.name, {"fit": len(blocks)}, fingerprint(blocks), text.is_sample)
-    identity = fingerprint(subject.weights, source.fingerprint)
-    folder = run.checkpoints / STUDY / f"dyad-{identity}"
-
-    def fit(resume_from: Path) -> tuple[Any, dict[str, Any]]:
-        model, _ = _copy(subject)
-        batches = [{"input_ids": ids} for ids in blocks.to(model.device).split(_CALIBRATION_ROWS)]
-        return convert(model, calibration=batches), {}
-
-    def load() -> tuple[Any, Any]:
-        fit_once(folder, fit, lambda model, to: save_model(model, to, subject.tokenizer))
-        return _load(folder)
-
-    return Version(DYAD, identity, load, data=[source])
 
 
 def _own_family(settings: Settings, name: str, rows: dict[TextPrompt, str]) -> Family:
@@ -129,7 +75,9 @@ def _own_family(settings: Settings, name: str, rows: dict[TextPrompt, str]) -> F
         config = json.loads(model.config.to_json_string())
         config.pop("transformers_version", None)
         identity = weights_fingerprint(model, [config, tokenizer.get_vocab()])
-        versions.append(Version(version, identity, partial(_load, checkpoint)))
+        versions.append(
+            Version(version, identity, partial(load_model, checkpoint, language_model_class))
+        )
         readers.append(_reader(model, tokenizer))
     tasks = _tasks(settings, name, rows, readers)
     return Family(_short(name), tasks, lambda run, pair: iter(versions))

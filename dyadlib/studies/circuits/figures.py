@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 
 from dyadlib.lab.circuit_curves import (
     CONTROL,
-    DYAD,
+    CONVERTED,
     ORIGINAL,
     SPARSE,
     Panel,
@@ -20,7 +20,7 @@ from dyadlib.lab.circuit_curves import (
 from dyadlib.lab.intervals import LEVEL
 from dyadlib.lab.style import colour, marker
 
-_LOOKS = {version: (colour(version), marker(version)) for version in (ORIGINAL, CONTROL, DYAD)}
+_LOOKS = {each: (colour(each), marker(each)) for each in (ORIGINAL, CONTROL, *CONVERTED)}
 _SPARSE_LOOK = (colour(SPARSE), marker(SPARSE))  # and that of the reader's second checkpoint
 _WIDEST = (-0.3, 1.5)  # bands are cut off here, unless a curve goes further
 

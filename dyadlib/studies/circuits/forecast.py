@@ -5,7 +5,7 @@ from itertools import product
 
 from dyadlib.lab.architectures import Architecture
 from dyadlib.lab.arms import DENSE
-from dyadlib.lab.circuit_curves import CONTROL, DYAD, ORIGINAL, SPARSE, STUDY
+from dyadlib.lab.circuit_curves import CONTROL, CONVERTED, SPARSE, STUDY
 from dyadlib.lab.forecast import models
 from dyadlib.lab.forecast.work import Notebook, Work
 from dyadlib.lab.sparsifying.recipes import choose_recipe
@@ -38,10 +38,10 @@ def forecast(notebook: Notebook) -> None:
             found = notebook.find(STUDY, who | how, seed=settings.seed)
             is_stored = any(result.data[0].rows == rows for result in found)
             work = _job(model, settings, task)
-            if version == DYAD and task == tasks[0]:
+            if version in CONVERTED and task == tasks[0]:
                 length = choose_recipe(notebook.preset, name).length
                 work += models.calibration(model, settings.calibration_blocks * length, length)
-            notebook.add(work, done=is_stored and (sparse or version in (ORIGINAL, DYAD)))
+            notebook.add(work, done=is_stored and (sparse or version not in (CONTROL, SPARSE)))
 
 
 def _job(model: Architecture, settings: Settings, task: str) -> Work:

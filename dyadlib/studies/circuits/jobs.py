@@ -18,7 +18,7 @@ from dyadlib.lab.results import Result
 from dyadlib.lab.run import Run
 from dyadlib.lab.sparsifying import Pair
 from dyadlib.studies.circuits.anatomy import Anatomy
-from dyadlib.studies.circuits.families import Family, Version
+from dyadlib.studies.circuits.families import Family
 from dyadlib.studies.circuits.fast_layers import speed_up
 from dyadlib.studies.circuits.graph import Graph
 from dyadlib.studies.circuits.measuring import Measurement, Sweep, measure
@@ -26,6 +26,7 @@ from dyadlib.studies.circuits.prompts import Prompt, encoder
 from dyadlib.studies.circuits.settings import Settings
 from dyadlib.studies.circuits.tasks import Task
 from dyadlib.studies.circuits.traces import check_against_model
+from dyadlib.studies.circuits.versions import Version
 
 _STORED_EDGES = 160  # as many as a drawing can show
 
@@ -90,11 +91,12 @@ def _compute(
     edges = _by_strength(anatomy.graph, found)
     write_atomically(scores_file(run, who, key), tables.to_csv(edges).encode())
     strongest = edges.head(_STORED_EDGES).itertuples(index=False)
+    tested = slice(len(scored) if version.saw_ranking else None)
     return {
         **version.notes,
         "chance": _chance(scored[0]),
-        "top_token": 100 * float(found.is_top.float().mean()),
-        "metrics": pack(torch.stack([found.clean, found.corrupted]).cpu()),
+        "top_token": 100 * float(found.is_top[tested].float().mean()),
+        "metrics": pack(torch.stack([found.clean, found.corrupted])[:, tested].cpu()),
         EDGES: _packed(found.edges),
         HEADS: _packed(found.heads),
         "head_scores": pack(found.head_scores.view(anatomy.graph.layers, -1).cpu()),

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from dyadlib.lab.circuit_curves import CONTROL, DYAD, ORIGINAL, SPARSE, TASKS, VERSIONS
+from dyadlib.lab.circuit_curves import CONTROL, CONVERTED, ORIGINAL, SPARSE, TASKS, VERSIONS
 from dyadlib.lab.presets import resolve_preset
 from dyadlib.lab.sparsifying import preset_models
 
@@ -43,7 +43,7 @@ class Settings:
     def of(self, model: str) -> tuple[str, ...]:
         """A preset's versions of a model. Only its first model is converted to DYAD."""
         is_first = self.model is not None or model == preset_models(self.preset)[0]
-        return tuple(version for version in self.versions if is_first or version != DYAD)
+        return tuple(version for version in self.versions if is_first or version not in CONVERTED)
 
 
 _PRESETS = {

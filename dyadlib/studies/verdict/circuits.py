@@ -7,7 +7,7 @@ from typing import Any
 import pandas as pd
 
 from dyadlib.lab import circuit_curves as curves
-from dyadlib.lab.circuit_curves import CONTROL, DYAD, ORIGINAL, SPARSE, Panel
+from dyadlib.lab.circuit_curves import CONTROL, CONVERTED, ORIGINAL, SPARSE, Panel
 from dyadlib.studies.verdict.claims import UNKNOWN, Bar, combined
 from dyadlib.studies.verdict.evidence import MALFORMED, Evidence, unusable
 
@@ -29,9 +29,10 @@ def sparse_table(evidence: Evidence) -> pd.DataFrame:
 def dyad_table(evidence: Evidence) -> pd.DataFrame:
     """The same for GPT-2 converted to DYAD, of which the paper says nothing."""
     return pd.DataFrame(
-        {"unit": unit, "ranking": ranking, "task": task} | ours
+        {"unit": unit, "ranking": ranking, "task": task, "version": version} | ours
+        for version in CONVERTED
         for unit, ranking, task in product(curves.UNITS, curves.RANKINGS, curves.TASKS[:2])
-        for ours in _rows(evidence, DYAD, task, unit, ranking)
+        for ours in _rows(evidence, version, task, unit, ranking)
     )
 
 
