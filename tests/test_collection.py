@@ -1,3 +1,4 @@
+import os
 import subprocess
 import sys
 
@@ -11,6 +12,7 @@ def test_a_later_process_names_every_test_alike(request):
         cwd=request.config.rootpath,
         capture_output=True,
         text=True,
-        check=True,
+        env={**os.environ, "PYTEST_ADDOPTS": ""},
     )
+    assert listed.returncode == 0, listed.stdout[-2000:] + listed.stderr
     assert names - set(listed.stdout.splitlines()) == set()

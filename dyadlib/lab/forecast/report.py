@@ -41,10 +41,10 @@ class Forecaster:
             total = duration(total_seconds(estimates.values()))
             rest = f", and {unknown} with no estimate of time" if unknown else ""
             lines.append(f"  {'in all':{width}}  {total}{rest}")
+        timed = {(each.name, each.precision): each for each in self._devices.values() if each}
         rates = [
             f"{device.flops / 1e9:,.0f} GFLOP/s on {device.name} in {device.precision}"
-            for device in self._devices.values()
-            if device is not None
+            for device in timed.values()
         ]
         if rates:
             shared = f", for each of {self.processes} processes" * (self.processes > 1)

@@ -7,7 +7,7 @@ from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
-from dyadlib.lab.circuit_curves import CONVERTED, DYAD_ON_TASKS, ORIGINAL
+from dyadlib.lab.circuit_curves import CONVERTED, DYAD_ON_TASKS, ORIGINAL, TASKS
 from dyadlib.lab.language_model import language_model_class
 from dyadlib.lab.loading import load_model, weights_fingerprint
 from dyadlib.lab.run import Run
@@ -43,12 +43,14 @@ def load_families(settings: Settings) -> list[Family]:
 def _preset_family(settings: Settings, name: str, rows: dict[TextPrompt, str]) -> Family:
     subject = load_subject(settings.preset, name, choose_recipe(settings.preset, name))
     is_toy = subject.name == TOY.strip("<>")
-    if is_toy and not rows:
-        sizes = settings.prompts, settings.ranking_prompts, settings.seed
-        tasks = [generate(COPY, [subject.tokenizer], *sizes)]
-    else:
-        tasks = _tasks(settings, name, rows, [_reader(subject.original, subject.tokenizer)])
-    tasks = [replace(task, is_sample=is_toy) for task in tasks]
+
+    def tasks_of(chosen: Settings) -> list[Task]:
+        if is_toy and not rows:
+            sizes = chosen.prompts, chosen.ranking_prompts, chosen.seed
+            tasks = [generate(COPY, [subject.tokenizer], *sizes)]
+        else:
+            tasks = _tasks(chosen, name, rows, [_reader(subject.original, subject.tokenizer)])
+        return [replace(task, is_sample=is_toy) for task in tasks]
 
     def versions(run: Run, given: Pair | None) -> Iterator[Version]:
         pair = cache(lambda: given or sparsified_pair(run, name))
@@ -56,12 +58,13 @@ def _preset_family(settings: Settings, name: str, rows: dict[TextPrompt, str]) -
             if version == ORIGINAL:
                 yield original(subject)
             elif version in CONVERTED:
-                seen = tasks if version == DYAD_ON_TASKS else ()
+                # All the model's tasks, so that running fewer of them fits the same weights.
+                seen = tasks_of(replace(settings, tasks=TASKS)) if version == DYAD_ON_TASKS else ()
                 yield converted(run, subject, settings.calibration_blocks, seen)
             else:
                 yield trained(pair(), version)
 
-    return Family(subject.name, tasks, versions)
+    return Family(subject.name, tasks_of(settings), versions)
 
 
 def _own_family(settings: Settings, name: str, rows: dict[TextPrompt, str]) -> Family:

@@ -63,7 +63,7 @@ def converted(run: Run, subject: Subject, count: int, tasks: Sequence[Task] = ()
     blocks, text = subject.text.fit[:count], subject.text
     prompts = _ranking_rows(subject.tokenizer, tasks, int(_MOST_PROMPTS_SHARE * blocks.numel()))
     tokens = sum(each.numel() for each in prompts)
-    blocks = blocks[: (blocks.numel() - tokens) // blocks.shape[1] or 1]
+    blocks = blocks[: max(1, (blocks.numel() - tokens) // blocks.shape[1])]
     rows = {"fit": len(blocks)} | ({"prompts": sum(map(len, prompts))} if tasks else {})
     source = DataSource(text.name, rows, fingerprint(blocks, *prompts), text.is_sample)
     identity = fingerprint(subject.weights, source.fingerprint)
@@ -88,13 +88,17 @@ def converted(run: Run, subject: Subject, count: int, tasks: Sequence[Task] = ()
 
 def _ranking_rows(tokenizer: Any, tasks: Sequence[Task], most_tokens: int) -> list[Tensor]:
     """A tensor for each length. Tasks share the tokens equally, but each gets one prompt."""
+    encode = encoder(tokenizer)
     rows: list[tuple[int, ...]] = []
     for task in tasks:
         left = most_tokens // len(tasks)
-        for index, prompt in enumerate(map(encoder(tokenizer), task.ranking)):
+        for index, prompt in enumerate(map(encode, task.ranking)):
             if (left := left - 2 * len(prompt.clean)) < 0 and index:
                 break
             rows += [prompt.clean, prompt.corrupted]
+    # In a reader's file, one row's twin may be another's clean prompt.
+    scored = {encode(prompt).clean for task in tasks for prompt in task.scored}
+    rows = [row for row in rows if row not in scored]
     return [torch.tensor(list(alike)) for _, alike in groupby(sorted(rows, key=len), len)]
 
 
