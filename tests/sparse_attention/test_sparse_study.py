@@ -63,6 +63,7 @@ def test_the_recorded_study_is_put_together_from_its_files(run, outcome, tmp_pat
     [
         (4.0, [3.04] * 8, 0.04, "against the control. That meets our"),
         (4.0, [3.04] * 8, 0.06, "misses"),
+        (4.0, [3.04] * 8, 0.04, "is at -0.960, but fine-tuning alone gave the control 1.000"),
         (2.9, [3.04] * 8, 0.04, "against the original. That misses"),
         (4.0, [3.0, 3.09] * 4, 0.04, "though its interval does not"),
     ],

@@ -49,7 +49,10 @@ def trade_off(outcome: Outcome) -> Figure:
         further, label = [numbers["sparse"], *numbers["shifts"]], "sparse, then closed further"
         _points(curve, outcome, further, **_SPARSE, mfc="white", label=label)
     _points(curve, outcome, [numbers["sparse"]], **_SPARSE, ms=7, label="sparse")
-    curve.plot(100 * PUBLISHED_SHARE, 0, "k*", ms=9, label="published, at the original's loss")
+    curve.plot(100 * PUBLISHED_SHARE, 0, "k*", ms=9, label="published, against its original")
+    if outcome.reference != "original":
+        level = outcome.excess(numbers["original"]).estimate
+        curve.axhline(level, color="black", linestyle=":", linewidth=1, label="our original")
     left = 70 * PUBLISHED_SHARE
     curve.fill_between(
         [left, 100 * TARGET_SHARE], 0, TARGET_EXCESS, color="#009E73", alpha=0.2, label="our target"
@@ -57,6 +60,8 @@ def trade_off(outcome: Outcome) -> Figure:
     curve.set_xscale("log")
     curve.set_yscale("symlog", linthresh=0.1)
     curve.yaxis.set_major_locator(ticker.FixedLocator([-1, -0.1, 0, 0.05, 0.1, 0.3, 1, 3, 10]))
+    low, high = curve.dataLim.intervaly
+    curve.set_ylim(low - 0.02 - 0.3 * abs(low), 1.5 * high)
     for axis in (curve.xaxis, curve.yaxis):
         axis.set_major_formatter("{x:g}")
     curve.set_xlabel("open pairs (%)")

@@ -79,6 +79,12 @@ def answer(outcome: Outcome) -> str:
         f"That {verdict} our target of {TARGET_SHARE:.0%} within {TARGET_EXCESS} nats, and is "
         f"{share / PUBLISHED_SHARE:.1f} times the published {PUBLISHED_SHARE:.1%}.",
     ]
+    if outcome.reference != "original":
+        gain = outcome.excess(outcome.scores.numbers["original"]).estimate
+        sentences.append(
+            f"Against the original it is at {excess - gain:+.3f}, "
+            f"but fine-tuning alone gave the control {gain:.3f}."
+        )
     if outcome.training.numbers["relative"]:
         sentences.append("Its gates read the attention weight, and not q·k as the paper's do.")
     if not outcome.training.numbers["settled"]["met"]:
