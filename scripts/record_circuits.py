@@ -1,18 +1,20 @@
 """Record the cpu preset of sparse attention and circuits in data/results, a result at a time.
 
 For each model, run `sparse` and then `circuits` on one machine, since weights are never committed.
-`push`, `dyad` and `circuits --version original` run on any. What data/results holds is not run
-again. Processes, each with OMP_NUM_THREADS=1, share out a stage. Afterwards run scripts/redraw.py.
+The same goes for `push` and `circuits --version sparser`. `dyad` and `circuits --version original`
+run on any. What data/results holds is not run again. Processes, each with OMP_NUM_THREADS=1, share
+out a stage. Afterwards run scripts/redraw.py.
 """
 
 import argparse
 from collections.abc import Iterable
+from dataclasses import replace
 from itertools import product
 from typing import Any
 
 from record_study import PRESET, RECORDED, keep, unclaimed
 
-from dyadlib.lab.circuit_curves import CONTROL, CONVERTED, ORIGINAL, SPARSE, STUDY, TASKS
+from dyadlib.lab.circuit_curves import CONTROL, CONVERTED, ORIGINAL, SPARSE, SPARSER, STUDY, TASKS
 from dyadlib.lab.results import Result, read_result
 from dyadlib.lab.run import Run
 from dyadlib.lab.sparsifying import preset_models, sparsified_pair
@@ -21,6 +23,7 @@ from dyadlib.lab.sparsifying.recipes import choose_recipe
 from dyadlib.lab.timing import keep_freed_memory
 from dyadlib.studies import circuits, sparse_attention
 from dyadlib.studies.circuits.jobs import each_result
+from dyadlib.studies.circuits.versions import trained
 from dyadlib.studies.sparse_attention import scores
 from dyadlib.studies.sparse_attention.outcome import Outcome
 
@@ -52,9 +55,9 @@ def drop(results: Iterable[Result]) -> None:
         print(f"{result.study}/{result.key}: removed, as it is of other weights", flush=True)
 
 
-def record_pair(run: Run, model: str, replace: bool, **changes: Any) -> None:
-    """With `changes`, it is a side run, on which no circuits build."""
-    if not replace and any(each.study == scores.STUDY for each in held_pair(model, **changes)):
+def record_pair(run: Run, model: str, again: bool, **changes: Any) -> None:
+    """With `changes`, it is a side run, whose circuits are recorded as SPARSER."""
+    if not again and any(each.study == scores.STUDY for each in held_pair(model, **changes)):
         print(f"{model}: recorded already. --replace would train it again", flush=True)
         return
     pair = sparsified_pair(run, model, **changes)
@@ -65,17 +68,19 @@ def record_pair(run: Run, model: str, replace: bool, **changes: Any) -> None:
         keep(run, [control])
     keep(run, [training, scored])
     drop(each for each in held_pair(model, **changes) if each.key not in (training.key, scored.key))
-    for version, result in () if changes else ((CONTROL, control), (SPARSE, training)):
+    made = {SPARSER: training} if changes else {CONTROL: control, SPARSE: training}
+    for version, result in made.items():
         found = held(STUDY, model, version=version)
         drop(each for each in found if each.settings["weights"] != result.numbers["weights"])
     print(sparse_attention.answer(Outcome(training, scored)), flush=True)
 
 
-def holds_recorded_weights(run: Run, model: str) -> bool:
-    trained = [each for each in held_pair(model) if each.study == SPARSE_STUDY]
-    parents = {key for each in trained for key in each.builds_on}
-    trained += [each for each in held(CONTROL_STUDY, model) if each.key in parents]
-    return len(trained) == 2 and all(has_weights(run, each) for each in trained)
+def holds_recorded_weights(run: Run, model: str, **changes: Any) -> bool:
+    needed = [each for each in held_pair(model, **changes) if each.study == SPARSE_STUDY]
+    if not changes:  # a side run's control need not be the record's
+        parents = {key for each in needed for key in each.builds_on}
+        needed += [each for each in held(CONTROL_STUDY, model) if each.key in parents]
+    return len(needed) == (1 if changes else 2) and all(has_weights(run, each) for each in needed)
 
 
 def record_circuits(run: Run, model: str, version: str, tasks: Iterable[str], steps: int) -> None:
@@ -83,15 +88,19 @@ def record_circuits(run: Run, model: str, version: str, tasks: Iterable[str], st
     planned = circuits.choose_settings(PRESET)
     done = {each.settings["task"] for each in held(STUDY, model, version=version, **how)}
     missing = [task for task in tasks if task in planned.plan()[model] and task not in done]
-    if not missing or version not in planned.of(model):
+    kind, changes = (SPARSE, PUSH) if version == SPARSER else (version, {})
+    if not missing or kind not in planned.of(model):
         return
-    if version in (CONTROL, SPARSE) and not holds_recorded_weights(run, model):
+    if kind in (CONTROL, SPARSE) and not holds_recorded_weights(run, model, **changes):
         raise SystemExit(
-            f"{run.out} lacks the weights of the recorded sparse {model}: run `sparse` first, "
-            "with --replace if they are lost"
+            f"{run.out} lacks the weights of the recorded sparse {model}: run "
+            f"`{'push' if changes else 'sparse'}` first, with --replace if they are lost"
         )
-    settings = circuits.choose_settings(PRESET, versions=version, tasks=missing, **how)
+    settings = circuits.choose_settings(PRESET, versions=kind, tasks=missing, **how)
     (family,) = circuits.load_families(settings)
+    if changes:
+        pushed = replace(trained(sparsified_pair(run, model, **changes), SPARSE), name=version)
+        family = replace(family, versions=lambda run, pair: iter([pushed]))
     for result in each_result(run, settings, family):
         keep(run, [result])
         who = "{model}, {version}, {task}, {integration_steps} integration steps"
@@ -103,7 +112,7 @@ def main() -> None:
     parser.add_argument("stage", choices=("sparse", "circuits", "push", "dyad"))
     parser.add_argument("--model", default="", help='part of a name: "gpt2" or "smollm2"')
     parser.add_argument("--task", nargs="+", choices=TASKS, default=TASKS)
-    parser.add_argument("--version", nargs="+", choices=VERSIONS, default=VERSIONS)
+    parser.add_argument("--version", nargs="+", choices=(*VERSIONS, SPARSER), default=VERSIONS)
     parser.add_argument(
         "--steps", nargs="+", type=int, default=INTEGRATION_STEPS, help="of integration"
     )

@@ -15,6 +15,7 @@ STUDY, VERSION = "circuits", 1
 DYAD, DYAD_ON_TASKS = CONVERTED = "DYAD", "DYAD+tasks"  # calibrated on text, or on prompts too
 ORIGINAL, CONTROL, SPARSE = "original", "control", "sparse"
 VERSIONS = (ORIGINAL, CONTROL, SPARSE, *CONVERTED)
+SPARSER = "sparser"  # only in the record: a sparse model of a wider margin
 TASKS = ("Greater-Than", "IOI", "Docstring", "IOI Long")
 EDGES, HEADS = UNITS = "edges", "heads"
 PER_PROMPT, GLOBAL = RANKINGS = "per prompt", "global"

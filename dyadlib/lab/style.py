@@ -29,6 +29,7 @@ _ALTERNATIVES = {
     "IT-4+rate": ("#56B4E9", ">"),
     "control": ("#777777", "X"),
     "sparse": ("#D55E00", "^"),
+    "sparser": ("#CC79A7", "v"),
     "DYAD+tasks": ("#56B4E9", "D"),
     "unigram": ("#999999", "X"),
     "landmark": ("#D55E00", "P"),

@@ -45,3 +45,12 @@ def test_a_later_machine_neither_repeats_nor_mixes_what_is_recorded(tmp_path, mo
     assert not any(each in before.values() for each in stored().values())
     assert script.holds_recorded_weights(later, TOY)
     assert not script.holds_recorded_weights(first, TOY)
+
+    monkeypatch.setattr(script, "PUSH", {"margin": 0.3, "steps": 1})
+    with pytest.raises(SystemExit, match="run `push` first"):
+        script.record_circuits(first, TOY, "sparser", ["IOI"], 0)
+    script.record_circuits(later, TOY, "sparser", ["IOI"], 0)
+    (pushed,) = script.held("circuits", TOY, version="sparser")
+    assert pushed.settings["weights"] == script.held_pair(TOY, margin=0.3)[0].numbers["weights"]
+    script.record_pair(later, TOY, True, margin=0.3, steps=2)
+    assert "circuits" not in studies()

@@ -13,6 +13,7 @@ from dyadlib.lab.circuit_curves import (
     CONVERTED,
     ORIGINAL,
     SPARSE,
+    SPARSER,
     Panel,
     factor_text,
     published_factor,
@@ -20,7 +21,7 @@ from dyadlib.lab.circuit_curves import (
 from dyadlib.lab.intervals import LEVEL
 from dyadlib.lab.style import colour, marker
 
-_LOOKS = {each: (colour(each), marker(each)) for each in (ORIGINAL, CONTROL, *CONVERTED)}
+_LOOKS = {each: (colour(each), marker(each)) for each in (ORIGINAL, CONTROL, SPARSER, *CONVERTED)}
 _SPARSE_LOOK = (colour(SPARSE), marker(SPARSE))  # and that of the reader's second checkpoint
 _WIDEST = (-0.3, 1.5)  # bands are cut off here, unless a curve goes further
 
