@@ -3,8 +3,11 @@
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass
 
+import torch
+
 from dyadlib.lab.forecast import devices
 from dyadlib.lab.forecast.work import Notebook, Step
+from dyadlib.lab.precision import product_type
 
 # The share of the bare product's rate that a whole model reaches. The GPU's is a guess.
 _CPU_SHARE, _GPU_SHARE = 0.75, 0.5
@@ -22,7 +25,7 @@ class Forecaster:
 
     def __init__(self, processes: int = 1) -> None:
         self.processes = processes
-        self._devices: dict[tuple[str, bool], devices.Device | None] = {}
+        self._devices: dict[tuple[str, torch.dtype], devices.Device | None] = {}
         self._shared: set[Hashable] = set()
 
     def estimate(self, notebook: Notebook, forecast: Callable[[Notebook], None]) -> Estimate:
@@ -41,10 +44,10 @@ class Forecaster:
             total = duration(total_seconds(estimates.values()))
             rest = f", and {unknown} with no estimate of time" if unknown else ""
             lines.append(f"  {'in all':{width}}  {total}{rest}")
-        timed = {(each.name, each.precision): each for each in self._devices.values() if each}
         rates = [
             f"{device.flops / 1e9:,.0f} GFLOP/s on {device.name} in {device.precision}"
-            for device in timed.values()
+            for device in self._devices.values()
+            if device
         ]
         if rates:
             shared = f", for each of {self.processes} processes" * (self.processes > 1)
@@ -76,9 +79,10 @@ class Forecaster:
         seconds, warnings = 0.0, {}
         for step in sorted(steps, key=lambda step: step.work.memory):
             kind = step.device or devices.best_device()
-            if (kind, step.mixed) not in self._devices:
-                self._devices[kind, step.mixed] = devices.probe(kind, step.mixed)
-            if (device := self._devices[kind, step.mixed]) is None:
+            key = kind, product_type(torch.device(kind), step.mixed)
+            if key not in self._devices:
+                self._devices[key] = devices.probe(kind, step.mixed)
+            if (device := self._devices[key]) is None:
                 return Estimate(f"{size(peak)}; no time, since torch finds no CUDA GPU to run it")
             rate = device.flops * (_CPU_SHARE if kind == "cpu" else _GPU_SHARE) * self.processes
             seconds += step.work.flops / rate + step.work.overhead
