@@ -51,8 +51,7 @@ def trade_off(outcome: Outcome) -> Figure:
     _points(curve, outcome, [numbers["sparse"]], **_SPARSE, ms=7, label="sparse")
     curve.plot(100 * PUBLISHED_SHARE, 0, "k*", ms=9, label="published, against its original")
     if outcome.reference != "original":
-        level = outcome.excess(numbers["original"]).estimate
-        curve.axhline(level, color="black", linestyle=":", linewidth=1, label="our original")
+        curve.axhline(outcome.control_gain, color="black", ls=":", lw=1, label="our original")
     left = 70 * PUBLISHED_SHARE
     curve.fill_between(
         [left, 100 * TARGET_SHARE], 0, TARGET_EXCESS, color="#009E73", alpha=0.2, label="our target"

@@ -34,6 +34,12 @@ class Outcome:
         numbers = self.scores.numbers
         return min(("original", "control"), key=lambda name: fmean(numbers[name]["losses"]))
 
+    @property
+    def control_gain(self) -> float:
+        """What fine-tuning alone took off the original's held-out loss."""
+        numbers = self.scores.numbers
+        return fmean(numbers["original"]["losses"]) - fmean(numbers["control"]["losses"])
+
     def excess(self, scored: dict[str, Any]) -> intervals.Interval:
         """A model's loss above the reference's, paired over the blocks that it was scored on."""
         ours, theirs = scored["losses"], self.scores.numbers[self.reference]["losses"]

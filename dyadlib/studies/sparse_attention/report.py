@@ -80,10 +80,9 @@ def answer(outcome: Outcome) -> str:
         f"{share / PUBLISHED_SHARE:.1f} times the published {PUBLISHED_SHARE:.1%}.",
     ]
     if outcome.reference != "original":
-        gain = outcome.excess(outcome.scores.numbers["original"]).estimate
         sentences.append(
-            f"Against the original it is at {excess - gain:+.3f}, "
-            f"but fine-tuning alone gave the control {gain:.3f}."
+            f"Against the original it is at {excess - outcome.control_gain:+.3f}, "
+            f"but fine-tuning alone gave the control {outcome.control_gain:.3f}."
         )
     if outcome.training.numbers["relative"]:
         sentences.append("Its gates read the attention weight, and not q·k as the paper's do.")
