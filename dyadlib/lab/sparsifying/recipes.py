@@ -53,7 +53,7 @@ _PRESETS = {
 }
 # SmolLM2's steps are slower than GPT-2's, and Adam's state for OLMo would not fit on one GPU.
 _BY_MODEL: dict[tuple[str, str], dict[str, Any]] = {
-    ("cpu", SMOLLM2): {"steps": 1600, "text_blocks": 3200, "control_steps": 192},
+    ("cpu", SMOLLM2): {"steps": 1000, "text_blocks": 2000, "control_steps": 192},
     ("paper", OLMO): {"lora_rank": 64, "relative": False},
 }
 # Past these, a mistyped number would exhaust the memory or never finish.
