@@ -91,17 +91,20 @@ def record_circuits(run: Run, model: str, version: str, tasks: Iterable[str], st
     kind, changes = (SPARSE, PUSH) if version == SPARSER else (version, {})
     if not missing or kind not in planned.of(model):
         return
+    again = f"`{'push' if changes else 'sparse'}` first, with --replace to record other weights"
     if kind in (CONTROL, SPARSE) and not holds_recorded_weights(run, model, **changes):
-        raise SystemExit(
-            f"{run.out} lacks the weights of the recorded sparse {model}: run "
-            f"`{'push' if changes else 'sparse'}` first, with --replace if they are lost"
-        )
+        raise SystemExit(f"{run.out} lacks the weights of the recorded sparse {model}: run {again}")
     settings = circuits.choose_settings(PRESET, versions=kind, tasks=missing, **how)
     (family,) = circuits.load_families(settings)
     if changes:
         pushed = replace(trained(sparsified_pair(run, model, **changes), SPARSE), name=version)
         family = replace(family, versions=lambda run, pair: iter([pushed]))
+    trainings = held(CONTROL_STUDY, model) + held(SPARSE_STUDY, model)
+    recorded = {each.numbers["weights"] for each in trainings}
     for result in each_result(run, settings, family):
+        # A changed recipe, or a control that was trained again, gives another model.
+        if kind in (CONTROL, SPARSE) and result.settings["weights"] not in recorded:
+            raise SystemExit(f"this {version} {model} is not the recorded one: run {again}")
         keep(run, [result])
         who = "{model}, {version}, {task}, {integration_steps} integration steps"
         print(f"{who.format(**result.settings)}: recorded", flush=True)

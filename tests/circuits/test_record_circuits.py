@@ -49,6 +49,10 @@ def test_a_later_machine_neither_repeats_nor_mixes_what_is_recorded(tmp_path, mo
     monkeypatch.setattr(script, "PUSH", {"margin": 0.3, "steps": 1})
     with pytest.raises(SystemExit, match="run `push` first"):
         script.record_circuits(first, TOY, "sparser", ["IOI"], 0)
+    with monkeypatch.context() as changed, pytest.raises(SystemExit, match="not the recorded one"):
+        changed.setattr(script, "PUSH", {"margin": 0.3, "steps": 3})
+        script.record_circuits(later, TOY, "sparser", ["IOI"], 0)
+    assert "circuits" not in studies()
     script.record_circuits(later, TOY, "sparser", ["IOI"], 0)
     (pushed,) = script.held("circuits", TOY, version="sparser")
     assert pushed.settings["weights"] == script.held_pair(TOY, margin=0.3)[0].numbers["weights"]
