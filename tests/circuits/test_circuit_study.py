@@ -100,6 +100,28 @@ def test_the_recorded_answer_names_what_is_absent_and_needs_enough_prompts(tmp_p
     assert "too few prompts" in report.answer() and "fewer" not in report.answer()
 
 
+def test_of_two_circuits_at_one_count_the_earlier_crossing_is_drawn(tmp_path, monkeypatch):
+    results = [made("original", 100), made("sparse", 50, integration_steps=5)]
+    for result in results:
+        result.numbers["strongest_edges"] = ["a0.1 logits 1"]
+    titles = []
+    monkeypatch.setattr(Run, "figure", lambda run, name, figure, title, data: titles.append(title))
+    report = circuits.Report(Run("smoke", tmp_path), results, Rule())
+    report.show_smallest_circuit()
+    pyplot.close("all")
+    assert [circuit_size(panel.versions[0]) for panel in report.panels] == [1000, 1000]
+    assert "sparse gpt2 on IOI, integrated gradients" in titles[0]
+
+
+def test_heads_that_write_to_the_logits_are_listed_apart(tmp_path):
+    result = made("original", 100)
+    edges = ["a0.0 a1.1.q 4", "m0 logits 3", "a1.1 logits 2", "m0 m1 1"]
+    result.numbers.update(strongest_edges=edges, head_scores=pack([[3, 0.5], [-2, 1]]))
+    circuits.Report(Run("smoke", tmp_path), [result], Rule()).show_components()
+    (row,) = pd.read_csv(tmp_path / "tables" / "circuits_components.csv").to_numpy()
+    assert list(row[-3:]) == ["a0.0 −a1.0 a1.1 a0.1", "a1.1", "m0"]
+
+
 def test_an_edge_to_a_shared_key_is_drawn_to_the_heads_in_use():
     figure = circuit_figure([Edge("embedding", "a0.3-5.k", 1), Edge("a0.4", "logits", -2)])
     assert {text.get_text() for text in figure.axes[0].texts} == {"embedding", "a0.4", "logits"}
@@ -119,6 +141,8 @@ def test_the_verdict_sets_our_factor_beside_the_published_one():
     assert row(original, sparse, made("control", 10))["needs fewer"] == "does not hold"
     assert row(original, sparse)["needs fewer"] == "cannot tell"
     assert row(original, made("sparse", 100, is_sample=True))["against original"] == "not recorded"
+    sparse.numbers["open_share"] = 0.033
+    assert row(original, sparse)["our model"] == "gpt2 (20 prompts, 3.3% open)"
     del sparse.numbers["edges"]
     assert "cannot be used" in row(original, sparse)["against original"]
     dyad = verdict.dyad_table(Evidence("", "", {"circuits": [original, made("DYAD", 100)]}))

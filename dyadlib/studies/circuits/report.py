@@ -25,7 +25,12 @@ from dyadlib.lab.circuit_curves import (
 )
 from dyadlib.lab.results import Result
 from dyadlib.lab.run import Run
-from dyadlib.studies.circuits.circuit_figure import circuit_figure, circuit_size, strongest_edges
+from dyadlib.studies.circuits.circuit_figure import (
+    Edge,
+    circuit_figure,
+    circuit_size,
+    strongest_edges,
+)
 from dyadlib.studies.circuits.figures import effect_figure
 from dyadlib.studies.circuits.jobs import recorded
 from dyadlib.studies.circuits.settings import choose_settings
@@ -109,29 +114,34 @@ class Report:
             best = np.argsort(-np.abs(scores), axis=None, kind="stable")[:_NAMED]
             places = zip(*np.unravel_index(best, scores.shape), strict=True)
             heads = [f"{'−' * bool(scores[at] < 0)}a{at[0]}.{at[1]}" for at in places]
-            sources = dict.fromkeys(edge.source for edge in strongest_edges(curves))
-            mlps = [source for source in sources if source.startswith("m")][:_NAMED]
-            rows.append({**_who(panel, curves), "heads": " ".join(heads), "MLPs": " ".join(mlps)})
-        title = "The heads of largest effect (− lowers the metric), and MLPs by strongest edge"
+            edges = strongest_edges(curves)
+            direct = [edge for edge in edges if edge.target == "logits"]
+            named = {
+                "heads": heads,
+                "heads to the logits": _sources(direct, "a"),
+                "MLPs": _sources(edges, "m"),
+            }
+            rows.append(_who(panel, curves) | {kind: " ".join(x) for kind, x in named.items()})
+        title = "The heads of largest effect (− lowers the metric), then sources by strongest edge"
         self._table("components", rows, title)
 
     def show_smallest_circuit(self) -> None:
         if not (able := list(self._all(able=True))):
             return
-        panel, curves = min(able, key=lambda each: circuit_size(each[1]))
+        panel, curves = min(able, key=lambda each: each[1].needed(EDGES, GLOBAL)[0])
         size = circuit_size(curves)
         edges = strongest_edges(curves)[:size]
         drawn = f"its {size:,} edges"
         drawn = drawn if len(edges) == size else f"the strongest {len(edges)} of {drawn}"
-        title = f"The smallest circuit, {curves.version} {panel.model} on {panel.task}: {drawn}"
+        who = f"{curves.version} {panel.model} on {panel.task}{_method(panel)}"
+        title = f"The smallest circuit, {who}: {drawn}"
         self.run.figure(f"{self.prefix}_smallest", circuit_figure(edges), title, self.sources)
 
     def answer(self) -> str:
         lines = []
         for panel in self.panels:
-            method = ", integrated gradients" * bool(panel.integration_steps)
             is_sample = any(curves.is_sample for curves in panel.versions)
-            lines.append(f"{panel.task}, {panel.model}{method}{' [SAMPLE]' * is_sample}:")
+            lines.append(f"{panel.task}, {panel.model}{_method(panel)}{' [SAMPLE]' * is_sample}:")
             lines += [f"  {line}." for line in _findings(panel)] or ["  not recorded."]
         return "\n".join(lines) or "It holds no results."
 
@@ -152,6 +162,14 @@ class Report:
 def _who(panel: Panel, curves: Curves) -> dict[str, object]:
     task = panel.task + ", integrated" * bool(panel.integration_steps)
     return {"model": panel.model, "task": task, "version": curves.version}
+
+
+def _method(panel: Panel) -> str:
+    return ", integrated gradients" * bool(panel.integration_steps)
+
+
+def _sources(edges: Sequence[Edge], kind: str) -> list[str]:
+    return list(dict.fromkeys(x.source for x in edges if x.source.startswith(kind)))[:_NAMED]
 
 
 def _findings(panel: Panel) -> Iterator[str]:

@@ -61,7 +61,7 @@ def show_maps(run: Run, outcome: Outcome, prefix: str = _PREFIX) -> None:
     title = f"{outcome.label}: attention before and after"
     run.figure(_name(prefix, "maps", outcome), figures.maps(outcome), title, outcome.sources)
     numbers = outcome.scores.numbers
-    print(f"Greedy continuations of {numbers['prompt']!r}:")
+    print(f"{outcome.label}: greedy continuations of {numbers['prompt']!r}:")
     for version in ("original", "control", "sparse"):
         print(f"  {version:8}  {numbers[version]['sample']!r}")
 

@@ -66,6 +66,9 @@ def _row(
     found = [each for each in panel.comparisons() if each.curves.version == version]
     notes = [f"{panel.versions[0].prompts} prompts"]
     notes += [f"{panel.integration_steps} integration steps"] * bool(panel.integration_steps)
+    numbers = next(each for each in panel.versions if each.version == version).result.numbers
+    if "open_share" in numbers:
+        notes.append(f"{numbers['open_share']:.1%} open")
     row, verdicts = {"our model": f"{panel.model} ({', '.join(notes)})"}, set()
     for name in baselines:
         cells = []
