@@ -16,6 +16,7 @@ from dyadlib.models.gated_attention import gate_attention
 from dyadlib.studies import circuits
 from dyadlib.studies.circuits.circuit_figure import Edge, circuit_figure, circuit_size
 from dyadlib.studies.circuits.figures import effect_figure
+from dyadlib.studies.circuits.jobs import recorded
 from dyadlib.studies.verdict import circuits as verdict
 from dyadlib.studies.verdict.evidence import Evidence
 
@@ -82,6 +83,18 @@ def test_a_model_that_cannot_do_the_task_gets_words_and_no_curve():
     assert not panels(results, Rule(least_accuracy=55))[0].versions[1].obstacle
     (panel,) = panels([made("sparse", 10, clean=[-1] * 20)], Rule(least_accuracy=0))
     assert "no better on clean prompts" in panel.versions[0].obstacle
+
+
+@pytest.mark.parametrize("threshold", [0.1, 0.9])
+def test_the_threshold_does_not_strike_out_a_recorded_legend(threshold):
+    plain = [each for each in recorded() if not each.settings["integration_steps"]]
+    figure = effect_figure(panels(plain, Rule(threshold)), "edges", "per prompt", threshold)
+    figure.draw_without_rendering()
+    pyplot.close(figure)
+    assert len(figure.axes) == 4
+    for axes in figure.axes:
+        box = axes.get_legend().get_window_extent().transformed(axes.transData.inverted())
+        assert not box.y0 < threshold < box.y1
 
 
 def test_the_recorded_answer_names_what_is_absent_and_needs_enough_prompts(tmp_path, monkeypatch):

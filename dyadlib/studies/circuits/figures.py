@@ -73,8 +73,12 @@ def _draw(axes: Axes, panel: Panel, unit: str, ranking: str, threshold: float) -
     axes.axhline(threshold, color="#444444", linestyle="--", linewidth=1)
     axes.set(xscale="log", ylabel="explained effect")
     low, high = axes.get_ylim()
-    axes.set_ylim(max(low, least), min(high, most))
-    for text in axes.legend(title=f"{unit} to reach {threshold:g}", fontsize=8.5).get_texts():
+    low, high = axes.set_ylim(max(low, least), min(high, most))
+    line = (threshold - low) / (high - low)
+    # The legend stays on the roomier side of the threshold, whose line would strike it out.
+    room = (0, 0, 1, line) if line > 0.5 else (0, line, 1, 1 - line)
+    title = f"{unit} to reach {threshold:g}"
+    for text in axes.legend(title=title, fontsize=8.5, bbox_to_anchor=room).get_texts():
         text.set_parse_math(False)
 
     other = next((name for name in crossings if name not in _LOOKS), None)
