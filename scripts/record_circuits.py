@@ -8,7 +8,7 @@ out a stage. Afterwards run scripts/redraw.py.
 
 import argparse
 from collections.abc import Iterable
-from dataclasses import replace
+from dataclasses import asdict, replace
 from itertools import product
 from typing import Any
 
@@ -76,7 +76,7 @@ def record_pair(run: Run, model: str, again: bool, **changes: Any) -> None:
 
 
 def holds_recorded_weights(run: Run, model: str, **changes: Any) -> bool:
-    needed = [each for each in held_pair(model, **changes) if each.study == SPARSE_STUDY]
+    needed = held(SPARSE_STUDY, model, **asdict(choose_recipe(PRESET, model, **changes)))
     if not changes:  # a side run's control need not be the record's
         parents = {key for each in needed for key in each.builds_on}
         needed += [each for each in held(CONTROL_STUDY, model) if each.key in parents]
@@ -102,7 +102,7 @@ def record_circuits(run: Run, model: str, version: str, tasks: Iterable[str], st
     trainings = held(CONTROL_STUDY, model) + held(SPARSE_STUDY, model)
     recorded = {each.numbers["weights"] for each in trainings}
     for result in each_result(run, settings, family):
-        # A changed recipe, or a control that was trained again, gives another model.
+        # A side run's control, if lost and trained again, leads to another model.
         if kind in (CONTROL, SPARSE) and result.settings["weights"] not in recorded:
             raise SystemExit(f"this {version} {model} is not the recorded one: run {again}")
         keep(run, [result])

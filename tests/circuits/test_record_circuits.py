@@ -1,6 +1,7 @@
 """The recording script at `smoke`, over two machines that train to different weights."""
 
 import importlib
+import shutil
 from pathlib import Path
 
 import pytest
@@ -49,9 +50,12 @@ def test_a_later_machine_neither_repeats_nor_mixes_what_is_recorded(tmp_path, mo
     monkeypatch.setattr(script, "PUSH", {"margin": 0.3, "steps": 1})
     with pytest.raises(SystemExit, match="run `push` first"):
         script.record_circuits(first, TOY, "sparser", ["IOI"], 0)
+    assert not script.holds_recorded_weights(later, TOY, margin=0.3, steps=3)
+    lost = Run("smoke", shutil.copytree(later.out, tmp_path / "lost"))
+    shutil.rmtree(lost.checkpoints / "sparse_control")
     with monkeypatch.context() as changed, pytest.raises(SystemExit, match="not the recorded one"):
-        changed.setattr(script, "PUSH", {"margin": 0.3, "steps": 3})
-        script.record_circuits(later, TOY, "sparser", ["IOI"], 0)
+        changed.setattr(learner, "_LEAST_SIZE", 0.25)
+        script.record_circuits(lost, TOY, "sparser", ["IOI"], 0)
     assert "circuits" not in studies()
     script.record_circuits(later, TOY, "sparser", ["IOI"], 0)
     (pushed,) = script.held("circuits", TOY, version="sparser")
