@@ -52,10 +52,16 @@ def run_cell(client: NotebookClient, source: str) -> list[NotebookNode]:
     cell = nbformat.v4.new_code_cell(source)
     client.nb.cells = [cell]
     client.execute_cell(cell, 0)
+    # The kernel cuts text wherever it flushes. nbclient's own merging would move it past figures.
+    outputs: list[NotebookNode] = []
     for output in cell.outputs:
         if output.get("name") == "stderr":
             raise CellExecutionError(f"{source}\nwrote to stderr:\n{output.text}", "stderr", "")
-    return cell.outputs
+        if outputs and output.output_type == outputs[-1].output_type == "stream":
+            outputs[-1].text += output.text
+        else:
+            outputs.append(output)
+    return outputs
 
 
 def redraw_notebook(client: NotebookClient, path: Path) -> None:
@@ -87,7 +93,6 @@ def redraw(names: Sequence[str] = (), root: Path = ROOT) -> list[str]:
             kernel_manager_class=kernel_manager_class(
                 {"DYADLIB_PRESET": "smoke", "DYADLIB_OUT": out}
             ),
-            coalesce_streams=True,
             record_timing=False,
             startup_timeout=180,
         )

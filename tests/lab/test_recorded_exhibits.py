@@ -84,13 +84,33 @@ def test_a_digest_follows_the_data_but_not_its_last_bit_or_the_font(draw):
     assert elsewhere == digest(54.5) != digest(54.52)
 
 
-def test_redraw_runs_the_recorded_cells_alone_and_leaves_a_failing_notebook(tmp_path):
+@pytest.fixture
+def write(tmp_path):
     def write(name, *cells):
         made = [nbformat.v4.new_code_cell(text, metadata={"tags": tags}) for text, *tags in cells]
         nbformat.write(nbformat.v4.new_notebook(cells=made), tmp_path / "notebooks" / name)
         return tmp_path / "notebooks" / name
 
     (tmp_path / "notebooks").mkdir()
+    return write
+
+
+@pytest.fixture
+def redraw():
+    return runpy.run_path(str(ROOT / "scripts/redraw.py"))["redraw"]
+
+
+def test_redraw_keeps_printed_text_beside_its_own_exhibit(tmp_path, write, redraw):
+    source = "print('a', flush=True); print('b'); display(1); print('c')"
+    path = write("01_mixed.ipynb", (source, "recorded"))
+    assert redraw(root=tmp_path) == []
+    (cell,) = code_cells(path)
+    assert [output.get("text") for output in cell.outputs] == ["a\nb\n", None, "c\n"]
+
+
+def test_redraw_runs_the_recorded_cells_alone_and_leaves_a_failing_notebook(
+    tmp_path, write, redraw
+):
     draw = """import os, pathlib
 (folder := pathlib.Path(os.environ["DYADLIB_OUT"], "figures")).mkdir()
 (folder / "new.png").write_text("drawn")"""
@@ -101,7 +121,7 @@ def test_redraw_runs_the_recorded_cells_alone_and_leaves_a_failing_notebook(tmp_
         (f"{draw}\nprint(size)", "recorded"),
     )
     bad = write("02_bad.ipynb", ("print(1)", "recorded"), ("print(size)", "recorded"))
-    before, redraw = bad.read_bytes(), runpy.run_path(str(ROOT / "scripts/redraw.py"))["redraw"]
+    before = bad.read_bytes()
     assert redraw(root=tmp_path) == [bad.name] and bad.read_bytes() == before
     assert [output.text for cell in code_cells(good) for output in cell.outputs] == ["3\n"]
     assert (tmp_path / "figures" / "new.png").read_text() == "drawn"
