@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 
 from dyadlib.lab.intervals import Interval
 from dyadlib.lab.style import colour, marker
-from dyadlib.studies.verdict.claims import Claim, Finding
+from dyadlib.studies.verdict.claims import HOLDS, Bar, Claim, Finding
 
 _GREY = "#777777"
 
@@ -17,7 +17,7 @@ _GREY = "#777777"
 def findings_figure(claims: Sequence[Claim]) -> Figure:
     """A panel for each claim, and beside it the margin kept, where findings have one."""
     has_margins = any(finding.margin for claim in claims for finding in claim.findings)
-    heights = [max(len(claim.findings), 1) + 0.5 for claim in claims]
+    heights = [max(len(claim.findings), 1) + 1 for claim in claims]
     figure, panels = pyplot.subplots(
         len(claims),
         1 + has_margins,
@@ -41,13 +41,19 @@ def findings_figure(claims: Sequence[Claim]) -> Figure:
                 _plot(beside[0], place, finding, finding.margin.kept, "dense does not clear chance")
         labels = [each.case + ("" if each.counts else " (not counted)") for each in claim.findings]
         axes.set_yticks(range(len(labels)), labels, parse_math=False)
-        axes.set_ylim(len(labels) - 0.25, -0.75)
+        axes.set_ylim(len(labels) - 0.25, -1.25)
         names = (claim.measure, "% of dense's margin over chance that is kept")
         for each, name in zip((axes, *beside), names, strict=False):
-            each.axvline(claim.bar.value, color=_GREY, ls="--", lw=1)
+            _draw_bar(each, claim.bar)
             each.set_xlabel(name)
             each.grid(False, axis="y")
     return figure
+
+
+def _draw_bar(axes: Axes, bar: Bar) -> None:
+    axes.axvline(bar.value, color=_GREY, ls="--", lw=1)
+    text, side = (f"← {HOLDS} ", "right") if bar.lower_is_better else (f" {HOLDS} →", "left")
+    axes.text(bar.value, -0.6, text, color=_GREY, ha=side, va="bottom", fontsize=8)
 
 
 def _plot(axes: Axes, place: int, finding: Finding, ours: Interval, otherwise: str) -> None:
