@@ -57,7 +57,7 @@ def _draw_model(axes: Sequence[Axes], model: str, arms: dict[str, list[Result]])
     training, validation, gap = axes
     dense = {result.seed: result for result in arms.get(DENSE, ())}
     for arm, runs in arms.items():
-        _band(training, arm, *_curves(runs, "train_curve"), marked=False)
+        _band(training, arm, *_curves(runs, "train_curve"))
         steps, losses = _curves(runs, "validation_curve")
         _band(validation, arm, steps, losses)
         if arm != DENSE and (twins := [run for run in runs if run.seed in dense]):
@@ -80,8 +80,9 @@ def _curves(runs: Sequence[Result], name: str) -> tuple[np.ndarray, np.ndarray]:
     return curves[0, :, 0], curves[:, :, 1]
 
 
-def _band(axes: Axes, arm: str, steps: np.ndarray, values: np.ndarray, marked: bool = True) -> None:
-    mark = marker(arm) if marked or len(steps) == 1 else None
-    every = max(1, len(steps) // 10)
-    axes.plot(steps, values.mean(0), color=colour(arm), marker=mark, markevery=every, label=arm)
+def _band(axes: Axes, arm: str, steps: np.ndarray, values: np.ndarray) -> None:
+    # Some arms share a colour. Each starts its marks at another point, so that they all show.
+    every = max(1, len(steps) // 8)
+    look = {"marker": marker(arm), "markevery": (len(axes.lines) % every, every)}
+    axes.plot(steps, values.mean(0), color=colour(arm), label=arm, **look)
     axes.fill_between(steps, values.min(0), values.max(0), color=colour(arm), alpha=0.12, lw=0)
