@@ -1,9 +1,9 @@
 """Record the cpu preset of sparse attention and circuits in data/results, a result at a time.
 
 For each model, run `sparse` and then `circuits` on one machine, since weights are never committed.
-The same goes for `push` and `circuits --version sparser`. `dyad` and `circuits --version original`
-run on any. What data/results holds is not run again. Processes, each with OMP_NUM_THREADS=1, share
-out a stage. Afterwards run scripts/redraw.py.
+The same goes for `push` and `circuits --version sparser`. `matched`, `dyad` and
+`circuits --version original` run on any. What data/results holds is not run again. Processes, each
+with OMP_NUM_THREADS=1, share out a stage. Afterwards run scripts/redraw.py.
 """
 
 import argparse
@@ -28,6 +28,8 @@ from dyadlib.studies.sparse_attention import scores
 from dyadlib.studies.sparse_attention.outcome import Outcome
 
 PUSH = {"margin": 0.3, "steps": 800}
+MATCHED = {"control_steps": 512, "steps": 512}  # so that both models see the same batches
+TRAINING_STAGES: dict[str, Any] = {"sparse": {}, "push": PUSH, "matched": MATCHED}
 VERSIONS = (ORIGINAL, SPARSE, CONTROL)
 INTEGRATION_STEPS = (0, 5)  # both are recorded, since trials favoured neither
 
@@ -40,11 +42,12 @@ def held(study: str, model: str, **settings: Any) -> list[Result]:
 
 
 def held_pair(model: str, **changes: Any) -> list[Result]:
-    """The sparse models of that margin, each followed by its scores."""
-    margin, scored = choose_recipe(PRESET, model, **changes).margin, held(scores.STUDY, model)
+    """The sparse models of that margin and length of control, each followed by its scores."""
+    recipe, scored = choose_recipe(PRESET, model, **changes), held(scores.STUDY, model)
+    alike = {"margin": recipe.margin, "control_steps": recipe.control_steps}
     return [
         result
-        for training in held(SPARSE_STUDY, model, margin=margin)
+        for training in held(SPARSE_STUDY, model, **alike)
         for result in (training, *(each for each in scored if training.key in each.builds_on))
     ]
 
@@ -56,7 +59,7 @@ def drop(results: Iterable[Result]) -> None:
 
 
 def record_pair(run: Run, model: str, again: bool, **changes: Any) -> None:
-    """With `changes`, it is a side run, whose circuits are recorded as SPARSER."""
+    """With `changes`, it is a side run. The circuits of one at another margin are SPARSER's."""
     if not again and any(each.study == scores.STUDY for each in held_pair(model, **changes)):
         print(f"{model}: recorded already. --replace would train it again", flush=True)
         return
@@ -64,11 +67,13 @@ def record_pair(run: Run, model: str, again: bool, **changes: Any) -> None:
     control, training = pair.results
     scored = scores.score_pair(run, pair, sparse_attention.choose_settings(PRESET).scoring)
     # A control has the same key on every machine, so a side run must not overwrite the record's.
-    if not changes or not held(CONTROL_STUDY, model):
+    if not changes or control.key not in {each.key for each in held(CONTROL_STUDY, model)}:
         keep(run, [control])
     keep(run, [training, scored])
     drop(each for each in held_pair(model, **changes) if each.key not in (training.key, scored.key))
-    made = {SPARSER: training} if changes else {CONTROL: control, SPARSE: training}
+    made = {} if changes else {CONTROL: control, SPARSE: training}
+    if "margin" in changes:
+        made[SPARSER] = training
     for version, result in made.items():
         found = held(STUDY, model, version=version)
         drop(each for each in found if each.settings["weights"] != result.numbers["weights"])
@@ -112,7 +117,7 @@ def record_circuits(run: Run, model: str, version: str, tasks: Iterable[str], st
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("stage", choices=("sparse", "circuits", "push", "dyad"))
+    parser.add_argument("stage", choices=(*TRAINING_STAGES, "circuits", "dyad"))
     parser.add_argument("--model", default="", help='part of a name: "gpt2" or "smollm2"')
     parser.add_argument("--task", nargs="+", choices=TASKS, default=TASKS)
     parser.add_argument("--version", nargs="+", choices=(*VERSIONS, SPARSER), default=VERSIONS)
@@ -122,7 +127,7 @@ def main() -> None:
     parser.add_argument(
         "--replace",
         action="store_true",
-        help="of sparse and push: record new weights, and remove all results of the old ones",
+        help="of a stage that trains: record new weights, and remove all results of the old ones",
     )
     parser.add_argument("--out", help="the folder to work in (default: runs/cpu)")
     args = parser.parse_args()
@@ -132,9 +137,9 @@ def main() -> None:
 
     run = Run.start(PRESET, args.out)
     keep_freed_memory()
-    if args.stage in ("sparse", "push"):
+    if args.stage in TRAINING_STAGES:
         for model in unclaimed(run, args.stage, models):
-            record_pair(run, model, args.replace, **(PUSH if args.stage == "push" else {}))
+            record_pair(run, model, args.replace, **TRAINING_STAGES[args.stage])
     else:
         versions = CONVERTED if args.stage == "dyad" else args.version
         jobs = product(args.steps, models, versions, [args.task])

@@ -60,5 +60,12 @@ def test_a_later_machine_neither_repeats_nor_mixes_what_is_recorded(tmp_path, mo
     script.record_circuits(later, TOY, "sparser", ["IOI"], 0)
     (pushed,) = script.held("circuits", TOY, version="sparser")
     assert pushed.settings["weights"] == script.held_pair(TOY, margin=0.3)[0].numbers["weights"]
+
+    before = stored()
+    script.record_pair(later, TOY, False, control_steps=6, steps=6)
+    added = [each for path, each in stored().items() if before.get(path) != each]
+    assert before.items() < stored().items() and len(added) == 3
+    assert {each.settings.get("control_steps") for each in added} == {6, None}
+
     script.record_pair(later, TOY, True, margin=0.3, steps=2)
     assert "circuits" not in studies()

@@ -27,6 +27,21 @@ def outcome(run):
     return sparse_attention.study(run, SETTINGS, TOY)
 
 
+def made_up(outcome, original, control, sparse, share, control_steps=4, best_step=4):
+    """With those losses, and a sparse model of 6 steps."""
+    numbers = {
+        "original": {"losses": [original] * len(sparse)},
+        "control": {"losses": [control] * len(sparse)},
+        "sparse": {"losses": sparse, "share": share},
+    }
+    training = replace(
+        outcome.training,
+        settings=outcome.training.settings | {"steps": 6, "control_steps": control_steps},
+        numbers=outcome.training.numbers | {"control": {"best_step": best_step}},
+    )
+    return replace(outcome, training=training, scores=replace(outcome.scores, numbers=numbers))
+
+
 def test_the_stored_losses_are_those_of_the_saved_models(run, outcome):
     pair = sparsified_pair(run, TOY)
     blocks = pair.subject.text.test[: SETTINGS.scoring.scored]
@@ -71,13 +86,34 @@ def test_the_recorded_study_is_put_together_from_its_files(run, outcome, tmp_pat
 def test_the_answer_holds_the_sparse_model_to_the_better_dense_one(
     outcome, original, sparse, share, words
 ):
-    numbers = {
-        "original": {"losses": [original] * 8},
-        "control": {"losses": [3.0] * 8},
-        "sparse": {"losses": sparse, "share": share},
-    }
-    made = replace(outcome, scores=replace(outcome.scores, numbers=numbers))
-    assert words in sparse_attention.answer(made)
+    assert words in sparse_attention.answer(made_up(outcome, original, 3.0, sparse, share))
+
+
+def test_the_answer_is_held_to_the_best_control_of_the_same_model_and_blocks(outcome):
+    short = made_up(outcome, 4.0, 3.0, [3.04] * 8, 0.04)
+    full = made_up(outcome, 4.0, 2.9, [2.94] * 8, 0.04, control_steps=6, best_step=6)
+    assert short.label + ", matched control" == full.label
+    said = sparse_attention.answer(short, [short, full])
+    assert "at +0.040 nats" in said and "Against the original it is at -0.960" in said
+    assert "of 6 steps, it is at +0.140 nats (+0.140 to +0.140). That misses" in said
+    assert sparse_attention.answer(full, [short, full]) == sparse_attention.answer(full)
+
+    other_model = replace(full, scores=replace(full.scores, settings={"model": "another"}))
+    other_text = replace(full, scores=replace(full.scores, data=()))
+    other_blocks = made_up(outcome, 4.0, 2.9, [2.94] * 9, 0.04)
+    others = [other_model, other_text, other_blocks]
+    assert sparse_attention.answer(short, others) == sparse_attention.answer(short)
+
+
+@pytest.mark.parametrize(
+    ("control_steps", "best_step", "is_doubted"),
+    [(4, 4, True), (4, 2, False), (6, 6, False), (0, 0, False)],
+)
+def test_a_target_met_against_a_control_that_was_cut_short_is_doubted(
+    outcome, control_steps, best_step, is_doubted
+):
+    made = made_up(outcome, 4.0, 3.0, [3.04] * 8, 0.04, control_steps, best_step)
+    assert ("still improving" in sparse_attention.answer(made)) == is_doubted
 
 
 def test_every_preset_has_an_estimate_that_follows_the_steps(tmp_path):

@@ -45,10 +45,10 @@ _PRESETS = {
     "smoke": ((TOY,), _SMOKE),
     "quick": ((DISTILGPT2,), _QUICK),
     "cpu": ((GPT2, SMOLLM2), Recipe(2400, 256)),
-    "gpu": ((GPT2, SMOLLM2), Recipe(10_000, 500, 16, 128, 20_000, 0.5, 128, 16_384)),
+    "gpu": ((GPT2, SMOLLM2), Recipe(10_000, 10_000, 16, 128, 20_000, 0.5, 128, 16_384)),
     "paper": (
         (GPT2, OLMO),
-        Recipe(40_000, 2000, 16, 128, 160_000, 0.95, 128, 2**20, distillation=0.5),
+        Recipe(40_000, 40_000, 16, 128, 160_000, 0.95, 128, 2**20, distillation=0.5),
     ),
 }
 # SmolLM2's steps are slower than GPT-2's, and Adam's state for OLMo would not fit on one GPU.

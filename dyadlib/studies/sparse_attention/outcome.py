@@ -1,5 +1,6 @@
 """All the results about one sparse model, from a live run or from the recorded study."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from statistics import fmean
 from typing import Any
@@ -22,7 +23,24 @@ class Outcome:
 
     @property
     def label(self) -> str:
-        return f"{self.training.settings['model']}, margin {self.training.settings['margin']:g}"
+        label = "{model}, margin {margin:g}".format(**self.training.settings)
+        return label + ", matched control" * self.has_matched_control
+
+    @property
+    def has_matched_control(self) -> bool:
+        """Whether the control was given at least the sparse model's steps."""
+        return self.training.settings["control_steps"] >= self.training.settings["steps"]
+
+    @property
+    def control_step(self) -> int:
+        """The step at which the control was kept."""
+        return self.training.numbers["control"]["best_step"]
+
+    @property
+    def control_was_cut_short(self) -> bool:
+        """Whether it was still improving when its steps, fewer than the sparse model's, ran out."""
+        steps = self.training.settings["control_steps"]
+        return not self.has_matched_control and 0 < steps == self.control_step
 
     @property
     def sources(self) -> tuple[DataSource, ...]:
@@ -35,6 +53,19 @@ class Outcome:
         return min(("original", "control"), key=lambda name: fmean(numbers[name]["losses"]))
 
     @property
+    def reference_losses(self) -> list[float]:
+        return self.scores.numbers[self.reference]["losses"]
+
+    def with_best_reference(self, others: Iterable["Outcome"]) -> "Outcome":
+        """Of this and the others of its model and blocks, the one with the best dense model."""
+
+        def scored_on(outcome: Outcome) -> tuple[Any, ...]:
+            return outcome.scores.settings["model"], outcome.sources, len(outcome.reference_losses)
+
+        alike = [self, *(each for each in others if scored_on(each) == scored_on(self))]
+        return min(alike, key=lambda outcome: fmean(outcome.reference_losses))
+
+    @property
     def control_gain(self) -> float:
         """What fine-tuning alone took off the original's held-out loss."""
         numbers = self.scores.numbers
@@ -42,8 +73,7 @@ class Outcome:
 
     def excess(self, scored: dict[str, Any]) -> intervals.Interval:
         """A model's loss above the reference's, paired over the blocks that it was scored on."""
-        ours, theirs = scored["losses"], self.scores.numbers[self.reference]["losses"]
-        gaps = np.subtract(ours, theirs[: len(ours)])
+        gaps = np.subtract(scored["losses"], self.reference_losses[: len(scored["losses"])])
         return intervals.interval(intervals.over_items(gaps[None], np.random.default_rng(0))[0])
 
 

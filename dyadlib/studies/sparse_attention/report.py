@@ -1,6 +1,7 @@
 """The study's tables and titles, and its answer in words."""
 
 import re
+from collections.abc import Iterable
 from statistics import fmean
 
 import pandas as pd
@@ -23,10 +24,10 @@ def show_training(run: Run, outcome: Outcome, prefix: str = _PREFIX) -> None:
 
 
 def losses(outcome: Outcome) -> pd.DataFrame:
-    numbers, best_step = outcome.scores.numbers, outcome.training.numbers["control"]["best_step"]
+    numbers = outcome.scores.numbers
     models = {
         "original": numbers["original"],
-        f"dense control, at step {best_step:,}": numbers["control"],
+        f"dense control, at step {outcome.control_step:,}": numbers["control"],
         "sparse": numbers["sparse"],
         **{f"sparse, biases {each['shift']:+g}": each for each in numbers["shifts"]},
         **{f"control, weights over {each['threshold']:g}": each for each in numbers["thresholds"]},
@@ -66,22 +67,36 @@ def show_maps(run: Run, outcome: Outcome, prefix: str = _PREFIX) -> None:
         print(f"  {version:8}  {numbers[version]['sample']!r}")
 
 
-def answer(outcome: Outcome) -> str:
-    sparse = outcome.scores.numbers["sparse"]
-    share, (excess, low, high) = sparse["share"], outcome.excess(sparse)
+def answer(outcome: Outcome, others: Iterable[Outcome] = ()) -> str:
+    """The target is judged against the best dense model, which may be the control of another."""
+    sparse, best = outcome.scores.numbers["sparse"], outcome.with_best_reference(others)
+    share, own, (excess, low, high) = sparse["share"], outcome.excess(sparse), best.excess(sparse)
     if share > TARGET_SHARE or excess > TARGET_EXCESS:
         verdict = "misses"
     else:
         verdict = "meets" if high <= TARGET_EXCESS else "meets, though its interval does not,"
+    gap = "{:+.3f} nats ({:+.3f} to {:+.3f})".format
     sentences = [
-        f"{outcome.label}: {share:.2%} of the pairs stay open, at {excess:+.3f} nats "
-        f"({low:+.3f} to {high:+.3f}) against the {outcome.reference}.",
-        f"That {verdict} our target of {TARGET_SHARE:.0%} within {TARGET_EXCESS} nats, and is "
-        f"{share / PUBLISHED_SHARE:.1f} times the published {PUBLISHED_SHARE:.1%}.",
+        f"{outcome.label}: {share:.2%} of the pairs stay open, "
+        f"at {gap(*own)} against the {outcome.reference}."
     ]
+    if best is not outcome:
+        sentences.append(
+            f"Against a better control, of {best.control_step:,} steps, "
+            f"it is at {gap(excess, low, high)}."
+        )
+    sentences.append(
+        f"That {verdict} our target of {TARGET_SHARE:.0%} within {TARGET_EXCESS} nats, and is "
+        f"{share / PUBLISHED_SHARE:.1f} times the published {PUBLISHED_SHARE:.1%}."
+    )
+    if verdict != "misses" and best.control_was_cut_short:
+        sentences.append(
+            f"But the control was still improving when its {best.control_step:,} steps ran out, "
+            "and one with the sparse model's steps may be further ahead."
+        )
     if outcome.reference != "original":
         sentences.append(
-            f"Against the original it is at {excess - outcome.control_gain:+.3f}, "
+            f"Against the original it is at {own.estimate - outcome.control_gain:+.3f}, "
             f"but fine-tuning alone gave the control {outcome.control_gain:.3f}."
         )
     if outcome.training.numbers["relative"]:
