@@ -107,7 +107,7 @@ def test_the_answer_is_held_to_the_best_control_of_the_same_model_and_blocks(out
 
 @pytest.mark.parametrize(
     ("control_steps", "best_step", "is_doubted"),
-    [(4, 4, True), (4, 2, False), (6, 6, False), (0, 0, False)],
+    [(4, 4, True), (4, 2, False), (6, 6, True), (0, 0, False)],
 )
 def test_a_target_met_against_a_control_that_was_cut_short_is_doubted(
     outcome, control_steps, best_step, is_doubted

@@ -23,13 +23,9 @@ class Outcome:
 
     @property
     def label(self) -> str:
-        label = "{model}, margin {margin:g}".format(**self.training.settings)
-        return label + ", matched control" * self.has_matched_control
-
-    @property
-    def has_matched_control(self) -> bool:
-        """Whether the control was given at least the sparse model's steps."""
-        return self.training.settings["control_steps"] >= self.training.settings["steps"]
+        recipe = self.training.settings
+        matched = ", matched control" * (recipe["control_steps"] >= recipe["steps"])
+        return f"{recipe['model']}, margin {recipe['margin']:g}{matched}"
 
     @property
     def control_step(self) -> int:
@@ -38,9 +34,8 @@ class Outcome:
 
     @property
     def control_was_cut_short(self) -> bool:
-        """Whether it was still improving when its steps, fewer than the sparse model's, ran out."""
-        steps = self.training.settings["control_steps"]
-        return not self.has_matched_control and 0 < steps == self.control_step
+        """Whether it was still improving when its steps ran out."""
+        return 0 < self.control_step == self.training.settings["control_steps"]
 
     @property
     def sources(self) -> tuple[DataSource, ...]:

@@ -92,7 +92,7 @@ def answer(outcome: Outcome, others: Iterable[Outcome] = ()) -> str:
     if verdict != "misses" and best.control_was_cut_short:
         sentences.append(
             f"But the control was still improving when its {best.control_step:,} steps ran out, "
-            "and one with the sparse model's steps may be further ahead."
+            "so a longer one may be further ahead."
         )
     if outcome.reference != "original":
         sentences.append(
