@@ -11,6 +11,7 @@ from dyadlib.lab.sparsifying import calibration, constrained, learner, speed
 from dyadlib.lab.sparsifying.control import train_control
 from dyadlib.lab.sparsifying.head import SampledHead
 from dyadlib.lab.sparsifying.measuring import measure
+from dyadlib.lab.sparsifying.pair import control_settings
 from dyadlib.lab.sparsifying.recipes import GPT2, TOY, Recipe, choose_recipe
 from dyadlib.lab.sparsifying.subject import load_subject
 from dyadlib.lab.sparsifying.text import real_text, written_by
@@ -142,6 +143,20 @@ def test_a_control_that_only_gets_worse_stops_early_as_the_original():
     found = train_control(model, BLOCKS, validation, replace(RECIPE, control_steps=16))
     assert (found["best_step"], found["checked_steps"]) == (0, [0, 4, 8])
     torch.testing.assert_close(model.state_dict(), dense_model().state_dict(), atol=0, rtol=0)
+
+
+def test_a_long_control_is_checked_more_often_and_waits_for_half_its_steps(monkeypatch):
+    monkeypatch.setattr("dyadlib.lab.sparsifying.control._MOST_STEPS_BETWEEN", 4)
+    model, validation = dense_model(), dense_model().generate(BLOCKS[:, :2], max_new_tokens=10)
+    found = train_control(model, BLOCKS, validation, replace(RECIPE, control_steps=32))
+    assert (found["best_step"], found["checked_steps"]) == (0, [0, 4, 8, 12, 16])
+
+
+@pytest.mark.parametrize("preset", ["gpu", "paper"])
+def test_the_large_presets_give_the_control_the_sparse_models_steps(preset):
+    recipe = choose_recipe(preset, GPT2)
+    assert recipe.control_steps == recipe.steps
+    assert control_settings(recipe)["checks"] * 250 == recipe.steps
 
 
 @pytest.mark.parametrize("job", ["control", "sparse", "LoRA"])

@@ -13,7 +13,13 @@ from dyadlib.lab.sparsifying.recipes import Recipe
 from dyadlib.lab.sparsifying.speed import hastened
 from dyadlib.lab.sparsifying.text import batch_at
 
-CHECKS, _PATIENCE, _LEAST_STEPS_BETWEEN = 4, 2, 4
+CHECKS, _LEAST_PATIENCE = 4, 2
+_LEAST_STEPS_BETWEEN, _MOST_STEPS_BETWEEN = 4, 250
+
+
+def check_count(steps: int) -> int:
+    """A long control is checked more often, so that it cannot overfit before its first check."""
+    return max(CHECKS, -(-steps // _MOST_STEPS_BETWEEN))
 
 
 def train_control(
@@ -24,14 +30,15 @@ def train_control(
     learner = Learner(model, recipe, file, keeps_best=True)
     head, steps = SampledHead(model, fit, recipe.candidates), recipe.control_steps
     checks |= {at: row["check"] for at, row in enumerate(learner.history, 1) if "check" in row}
-    between = max(_LEAST_STEPS_BETWEEN, -(-steps // CHECKS))
+    between = max(_LEAST_STEPS_BETWEEN, -(-steps // check_count(steps)))
+    patience = max(_LEAST_PATIENCE, check_count(steps) // 2)  # a high rate can hide a later gain
 
     def best() -> int:
         return min(checks, key=checks.__getitem__)
 
     with progress_bar("dense control", steps, len(learner.history)) as bar:
         for step in range(len(learner.history), steps):
-            if sum(at > best() for at in checks) >= _PATIENCE:
+            if sum(at > best() for at in checks) >= patience:
                 break
             ids = fit[batch_at(step, len(fit), recipe)]
             with seeded(model, recipe.seed, step), hastened(model, steps * ids.numel()):

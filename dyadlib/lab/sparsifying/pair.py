@@ -22,7 +22,7 @@ from dyadlib.lab.results import Result
 from dyadlib.lab.run import Run
 from dyadlib.lab.sparsifying.calibration import settle
 from dyadlib.lab.sparsifying.constrained import train_sparse
-from dyadlib.lab.sparsifying.control import train_control
+from dyadlib.lab.sparsifying.control import CHECKS, check_count, train_control
 from dyadlib.lab.sparsifying.recipes import Recipe, choose_recipe
 from dyadlib.lab.sparsifying.speed import hastened
 from dyadlib.lab.sparsifying.subject import Subject, load_subject
@@ -86,7 +86,9 @@ def sparsified_pair(run: Run, model_name: str, **parameters: Any) -> Pair:
 
 def control_settings(recipe: Recipe) -> dict[str, Any]:
     """Those that the control depends on, so that sparse models of other margins share it."""
-    return {name: getattr(recipe, name) for name in (*_TEXT_SETTINGS, *_CONTROL_SETTINGS)}
+    settings = {name: getattr(recipe, name) for name in (*_TEXT_SETTINGS, *_CONTROL_SETTINGS)}
+    checks = check_count(recipe.control_steps)
+    return settings if checks == CHECKS else settings | {"checks": checks}  # stored ones imply 4
 
 
 def has_weights(run: Run, result: Result) -> bool:

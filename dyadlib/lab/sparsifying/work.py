@@ -8,7 +8,7 @@ from dyadlib.lab.arms import DENSE
 from dyadlib.lab.forecast import models
 from dyadlib.lab.forecast.work import Notebook, Work
 from dyadlib.lab.results import Result
-from dyadlib.lab.sparsifying.control import CHECKS
+from dyadlib.lab.sparsifying.control import check_count
 from dyadlib.lab.sparsifying.pair import CONTROL_STUDY, SPARSE_STUDY, control_settings
 from dyadlib.lab.sparsifying.recipes import OLMO, choose_recipe
 from dyadlib.lab.sparsifying.text import sampled_blocks
@@ -34,9 +34,9 @@ def add_pair(notebook: Notebook, name: str, **parameters: Any) -> Result | None:
         memory -= 2 * 4 * models.parameters(model)
     step, check = forward * _STEP_PASSES + Work(memory=memory), block * recipe.validation_blocks
 
-    settings = control_settings(recipe)
+    settings, checks = control_settings(recipe), 1 + check_count(recipe.control_steps)
     notebook.add(
-        block * sampled_blocks(recipe) + step * recipe.control_steps + check * (1 + CHECKS),
+        block * sampled_blocks(recipe) + step * recipe.control_steps + check * checks,
         done=notebook.find(CONTROL_STUDY, who | settings),
         shared_as=(name, *settings.values()),
     )
