@@ -66,8 +66,9 @@ def record_pair(run: Run, model: str, again: bool, **changes: Any) -> None:
     pair = sparsified_pair(run, model, **changes)
     control, training = pair.results
     scored = scores.score_pair(run, pair, sparse_attention.choose_settings(PRESET).scoring)
-    # A control has the same key on every machine, so a side run must not overwrite the record's.
-    if not changes or control.key not in {each.key for each in held(CONTROL_STUDY, model)}:
+    # A control has the same key on every machine, so a side run must not overwrite the preset's.
+    is_borrowed = bool(changes) and "control_steps" not in changes
+    if not (is_borrowed and control.key in {each.key for each in held(CONTROL_STUDY, model)}):
         keep(run, [control])
     keep(run, [training, scored])
     drop(each for each in held_pair(model, **changes) if each.key not in (training.key, scored.key))
@@ -77,7 +78,8 @@ def record_pair(run: Run, model: str, again: bool, **changes: Any) -> None:
     for version, result in made.items():
         found = held(STUDY, model, version=version)
         drop(each for each in found if each.settings["weights"] != result.numbers["weights"])
-    print(sparse_attention.answer(Outcome(training, scored)), flush=True)
+    others = sparse_attention.recorded_outcomes()
+    print(sparse_attention.answer(Outcome(training, scored), others), flush=True)
 
 
 def holds_recorded_weights(run: Run, model: str, **changes: Any) -> bool:

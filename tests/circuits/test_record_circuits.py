@@ -66,6 +66,10 @@ def test_a_later_machine_neither_repeats_nor_mixes_what_is_recorded(tmp_path, mo
     added = [each for path, each in stored().items() if before.get(path) != each]
     assert before.items() < stored().items() and len(added) == 3
     assert {each.settings.get("control_steps") for each in added} == {6, None}
+    monkeypatch.setattr(learner, "_LEAST_SIZE", 0.25)
+    script.record_pair(lost, TOY, True, control_steps=6, steps=6)
+    assert len(stored()) == len(before) + 3 and not any(each in added for each in stored().values())
+    monkeypatch.setattr(learner, "_LEAST_SIZE", 0.5)
 
     script.record_pair(later, TOY, True, margin=0.3, steps=2)
     assert "circuits" not in studies()

@@ -105,6 +105,13 @@ def test_the_answer_is_held_to_the_best_control_of_the_same_model_and_blocks(out
     assert sparse_attention.answer(short, others) == sparse_attention.answer(short)
 
 
+def test_no_control_is_named_where_it_decides_nothing(outcome):
+    here, there = (made_up(outcome, loss, 3.0, [2.94] * 8, 0.04) for loss in (2.9, 2.89999))
+    said = sparse_attention.answer(here, [there])
+    assert "meets" in said and "control" not in said
+    assert "improving" not in sparse_attention.answer(made_up(outcome, 4.0, 3.0, [3.5] * 8, 0.04))
+
+
 @pytest.mark.parametrize(
     ("control_steps", "best_step", "is_doubted"),
     [(4, 4, True), (4, 2, False), (6, 6, True), (0, 0, False)],

@@ -57,7 +57,9 @@ class Outcome:
         def scored_on(outcome: Outcome) -> tuple[Any, ...]:
             return outcome.scores.settings["model"], outcome.sources, len(outcome.reference_losses)
 
-        alike = [self, *(each for each in others if scored_on(each) == scored_on(self))]
+        # The original is the same in all of them, but for another machine's rounding.
+        tuned = (each for each in others if each.reference == "control" and each.control_step)
+        alike = [self, *(each for each in tuned if scored_on(each) == scored_on(self))]
         return min(alike, key=lambda outcome: fmean(outcome.reference_losses))
 
     @property

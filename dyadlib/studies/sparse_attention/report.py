@@ -89,7 +89,7 @@ def answer(outcome: Outcome, others: Iterable[Outcome] = ()) -> str:
         f"That {verdict} our target of {TARGET_SHARE:.0%} within {TARGET_EXCESS} nats, and is "
         f"{share / PUBLISHED_SHARE:.1f} times the published {PUBLISHED_SHARE:.1%}."
     )
-    if verdict != "misses" and best.control_was_cut_short:
+    if verdict != "misses" and best.reference == "control" and best.control_was_cut_short:
         sentences.append(
             f"But the control was still improving when its {best.control_step:,} steps ran out, "
             "so a longer one may be further ahead."
