@@ -83,6 +83,6 @@ def _curves(runs: Sequence[Result], name: str) -> tuple[np.ndarray, np.ndarray]:
 def _band(axes: Axes, arm: str, steps: np.ndarray, values: np.ndarray) -> None:
     # Some arms share a colour. Each starts its marks at another point, so that they all show.
     every = max(1, len(steps) // 8)
-    look = {"marker": marker(arm), "markevery": (len(axes.lines) % every, every)}
-    axes.plot(steps, values.mean(0), color=colour(arm), label=arm, **look)
+    marks, mean = (len(axes.lines) % every, every), values.mean(0)
+    axes.plot(steps, mean, color=colour(arm), marker=marker(arm), markevery=marks, label=arm)
     axes.fill_between(steps, values.min(0), values.max(0), color=colour(arm), alpha=0.12, lw=0)
