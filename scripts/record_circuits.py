@@ -1,7 +1,7 @@
 """Record the cpu preset of sparse attention and circuits in data/results, a result at a time.
 
 For each model, run `sparse` and then `circuits` on one machine, since weights are never committed.
-The same goes for `push` and `circuits --version sparser`. `matched`, `dyad` and
+The same goes for `push` and `circuits --version sparser`. `matched`, `longer`, `dyad` and
 `circuits --version original` run on any. What data/results holds is not run again. Processes, each
 with OMP_NUM_THREADS=1, share out a stage. Afterwards run scripts/redraw.py.
 """
@@ -29,7 +29,8 @@ from dyadlib.studies.sparse_attention.outcome import Outcome
 
 PUSH = {"margin": 0.3, "steps": 800}
 MATCHED = {"control_steps": 512, "steps": 512}  # so that both models see the same batches
-TRAINING_STAGES: dict[str, Any] = {"sparse": {}, "push": PUSH, "matched": MATCHED}
+LONGER = {"control_steps": 2400, "steps": 768}  # the control passes over the text twice
+TRAINING_STAGES: dict[str, Any] = {"sparse": {}, "push": PUSH, "matched": MATCHED, "longer": LONGER}
 VERSIONS = (ORIGINAL, SPARSE, CONTROL)
 INTEGRATION_STEPS = (0, 5)  # both are recorded, since trials favoured neither
 

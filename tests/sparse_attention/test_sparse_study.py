@@ -92,7 +92,6 @@ def test_the_answer_holds_the_sparse_model_to_the_better_dense_one(
 def test_the_answer_is_held_to_the_best_control_of_the_same_model_and_blocks(outcome):
     short = made_up(outcome, 4.0, 3.0, [3.04] * 8, 0.04)
     full = made_up(outcome, 4.0, 2.9, [2.94] * 8, 0.04, control_steps=6, best_step=6)
-    assert short.label + ", matched control" == full.label
     said = sparse_attention.answer(short, [short, full])
     assert "at +0.040 nats" in said and "Against the original it is at -0.960" in said
     assert "of 6 steps, it is at +0.140 nats (+0.140 to +0.140). That misses" in said
@@ -103,6 +102,19 @@ def test_the_answer_is_held_to_the_best_control_of_the_same_model_and_blocks(out
     other_blocks = made_up(outcome, 4.0, 2.9, [2.94] * 9, 0.04)
     others = [other_model, other_text, other_blocks]
     assert sparse_attention.answer(short, others) == sparse_attention.answer(short)
+
+
+@pytest.mark.parametrize(
+    ("control_steps", "ending"), [(5, ""), (6, ", matched control"), (7, ", longer control")]
+)
+def test_the_label_says_how_long_the_control_is(outcome, control_steps, ending):
+    made = made_up(outcome, 4.0, 3.0, [3.04] * 8, 0.04, control_steps)
+    assert made.label.endswith(f"margin 0.045{ending}")
+
+
+def test_no_recorded_model_overwrites_the_figures_of_another():
+    labels = [each.label for each in sparse_attention.recorded_outcomes()]
+    assert len(set(labels)) == len(labels) > 1
 
 
 def test_no_control_is_named_where_it_decides_nothing(outcome):

@@ -24,8 +24,11 @@ class Outcome:
     @property
     def label(self) -> str:
         recipe = self.training.settings
-        matched = ", matched control" * (recipe["control_steps"] >= recipe["steps"])
-        return f"{recipe['model']}, margin {recipe['margin']:g}{matched}"
+        label = f"{recipe['model']}, margin {recipe['margin']:g}"
+        if recipe["control_steps"] < recipe["steps"]:
+            return label
+        kind = "matched" if recipe["control_steps"] == recipe["steps"] else "longer"
+        return f"{label}, {kind} control"
 
     @property
     def control_step(self) -> int:
