@@ -109,7 +109,7 @@ def test_the_answer_is_held_to_the_best_control_of_the_same_model_and_blocks(out
 )
 def test_the_label_says_how_long_the_control_is(outcome, control_steps, ending):
     made = made_up(outcome, 4.0, 3.0, [3.04] * 8, 0.04, control_steps)
-    assert made.label.endswith(f"margin 0.045{ending}")
+    assert made.label == f"toy language model, margin 0.045{ending}"
 
 
 def test_no_recorded_model_overwrites_the_figures_of_another():
