@@ -204,6 +204,19 @@ def test_sampled_text_follows_the_model():
     assert surprise == pytest.approx(entropy, abs=0.07)
 
 
+@pytest.mark.parametrize("share", [0.0, 1.0])
+def test_sampling_fills_a_progress_bar_unless_there_is_nothing_to_sample(
+    share, monkeypatch, capsys
+):
+    recipe = Recipe(1, 1, length=8, text_blocks=600, sampled_share=share)
+    subject = load_subject("smoke", TOY, recipe)
+    capsys.readouterr()
+    monkeypatch.setattr("sys.stderr.isatty", lambda: True)
+    assert len(written_by(subject.original, subject.tokenizer, recipe)) == 600 * share
+    last_line = capsys.readouterr().err.split("\r")[-1]
+    assert last_line.startswith("sampled text: 100%") if share else not last_line
+
+
 def test_no_held_out_words_reach_the_training_text(monkeypatch):
     held_out, tokenizer = "zq " * 40, load_subject("smoke", TOY, RECIPE).tokenizer
     data = {

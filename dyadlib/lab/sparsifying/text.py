@@ -9,6 +9,7 @@ from transformers import DynamicCache
 
 from dyadlib.lab import grammar
 from dyadlib.lab.data import DataSource, fingerprint, load_dataset
+from dyadlib.lab.progress import progress_bar
 from dyadlib.lab.sparsifying.recipes import Recipe
 from dyadlib.lab.text_blocks import token_blocks, unseen_passages
 
@@ -73,16 +74,21 @@ def written_by(model: Any, tokenizer: Any, recipe: Recipe) -> Tensor:
     openings = [tokenizer(text, add_special_tokens=False).input_ids[:1] for text in _OPENINGS]
     second = torch.tensor([ids[0] if ids else -1 for ids in openings], device=model.device)
     blocks = torch.full((sampled_blocks(recipe), recipe.length), start, device=model.device)
-    for ids in blocks.split(_SAMPLED_ROWS) if len(blocks) else ():
-        cache = DynamicCache(config=model.config)
-        forced = second.repeat(len(ids))[: len(ids)]
-        for at in range(1, recipe.length):
-            output = model(ids[:, at - 1 : at], cache=cache, use_cache=True)
-            totals = output.logits[:, -1].softmax(-1).cumsum(-1)
-            # torch.multinomial would draw a number for every token of the vocabulary.
-            draws = torch.rand(len(ids), 1, generator=generator, device=model.device)
-            drawn = torch.searchsorted(totals, draws * totals[:, -1:])[:, 0]
-            ids[:, at] = torch.where(forced >= 0, forced, drawn) if at == 1 else drawn
+    if not len(blocks):
+        return blocks.cpu()
+    batches = blocks.split(_SAMPLED_ROWS)
+    with progress_bar("sampled text", len(batches) * (recipe.length - 1)) as bar:
+        for ids in batches:
+            cache = DynamicCache(config=model.config)
+            forced = second.repeat(len(ids))[: len(ids)]
+            for at in range(1, recipe.length):
+                output = model(ids[:, at - 1 : at], cache=cache, use_cache=True)
+                totals = output.logits[:, -1].softmax(-1).cumsum(-1)
+                # torch.multinomial would draw a number for every token of the vocabulary.
+                draws = torch.rand(len(ids), 1, generator=generator, device=model.device)
+                drawn = torch.searchsorted(totals, draws * totals[:, -1:])[:, 0]
+                ids[:, at] = torch.where(forced >= 0, forced, drawn) if at == 1 else drawn
+                bar.update()
     return blocks.cpu()
 
 
