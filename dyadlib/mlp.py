@@ -8,6 +8,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn.modules import module as torch_module
 
+from dyadlib.frozen import FrozenDyadLinear
+from dyadlib.kernels import packed_product
 from dyadlib.kernels.activations import ACTIVATIONS, activate
 from dyadlib.kernels.feed_forward import feed_forward
 from dyadlib.layer import DyadLinear
@@ -75,14 +77,19 @@ def is_hooked(module: nn.Module) -> bool:
 
 def can_fuse(layers: Sequence[nn.Module]) -> bool:
     """Whether reading these layers' weights computes what calling them would."""
+    kind = FrozenDyadLinear if type(layers[0]) is FrozenDyadLinear else DyadLinear
     for layer in layers:
-        if type(layer) is not DyadLinear or is_hooked(layer) or layer.backend != layers[0].backend:
+        if type(layer) is not kind or is_hooked(layer) or layer.backend != layers[0].backend:
             return False
+    if kind is FrozenDyadLinear and not packed_product.fit(layers):
+        return False
     return not torch_module._has_any_global_hook()
 
 
 def run_fused(x: Tensor, layers: Sequence[nn.Module], activation: str, recompute: bool) -> Tensor:
     """`layers` are up and down, or up, gate and down, and `can_fuse` holds."""
+    if type(layers[0]) is FrozenDyadLinear:
+        return packed_product.run(x, layers, activation)
     dyads = cast(Sequence[DyadLinear], layers)
     projections = [(layer.weight, layer.bias, layer.pattern) for layer in dyads]
     return feed_forward(x, projections, activation, dyads[0].backend, recompute)

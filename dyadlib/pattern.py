@@ -90,6 +90,11 @@ class Pattern:
         """How many weights hold each entry of the (out, in) matrix: 0, 1, or 2 in the overlap."""
         return self.expand(torch.ones(self.weight_shape, dtype=torch.int8))
 
+    def padding(self) -> Tensor:
+        """Which weights lie outside the matrix, where `n_dyad` does not divide its sides."""
+        rows, columns = self._positions(torch.device("cpu"))
+        return (rows >= self.out_features) | (columns >= self.in_features)
+
     def expand(self, weight: Tensor) -> Tensor:
         """The (out, in) matrix that computes what `weight` does."""
         n = self.n_dyad

@@ -16,6 +16,8 @@ def why_not_plain(layer: nn.Module, kind: type[nn.Module], shape: tuple[int, ...
     """
     if hasattr(layer, "_hf_hook"):
         return "accelerate has placed or offloaded it; load the model without a device_map"
+    if hasattr(layer, "thawed"):
+        return "it is frozen; load its state dict into a model that is not"
     if "forward" in vars(layer) or type(layer).forward is not kind.forward:
         return f"this {type(layer).__name__} has a forward of its own"
     parameters = dict(layer.named_parameters())

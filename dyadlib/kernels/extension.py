@@ -23,7 +23,8 @@ except ModuleNotFoundError:
 except ImportError as error:
     missing = f"dyadlib's C++ kernel does not load ({error})"
 
-INSTRUCTION_SETS: tuple[str, ...] = module.instruction_sets() if module else ()  # the best first
+TILE_SHAPES: dict[str, tuple[int, ...]] = dict(module.instruction_sets()) if module else {}
+INSTRUCTION_SETS = tuple(TILE_SHAPES)  # the best first
 
 
 def _index_of(name: str) -> int:

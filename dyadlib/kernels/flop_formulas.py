@@ -9,7 +9,7 @@ import torch
 from torch import Size
 from torch.utils.flop_counter import register_flop_formula
 
-from dyadlib.kernels import native_operator  # noqa: F401 (it defines the operators)
+from dyadlib.kernels import native_operator, packed_product  # noqa: F401 (they define the operators)
 from dyadlib.kernels.gpu import route
 from dyadlib.pattern import Pattern
 
@@ -26,6 +26,11 @@ _FEW_TOKENS = 6  # past which bfloat16 is always packed: 3 to 12, by the width o
 def nominal_flops(rows: Size, *arguments: Any, **_: Any) -> int:
     """The paper's count, which is also what the backends written in torch multiply."""
     return 2 * rows[:-1].numel() * Pattern(*arguments[-4:]).parameters
+
+
+@register_flop_formula(_ours.frozen)
+def frozen_flops(rows: Size, *arguments: Any, **_: Any) -> int:
+    return 2 * rows[:-1].numel() * arguments[-1]
 
 
 def executed_flops(operator: Any, tokens: int, dtype: torch.dtype, pattern: Pattern) -> int:

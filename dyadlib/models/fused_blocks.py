@@ -8,6 +8,7 @@ from transformers.models.gpt2.modeling_gpt2 import GPT2MLP
 from transformers.models.gpt_neox.modeling_gpt_neox import GPTNeoXMLP
 from transformers.models.llama.modeling_llama import LlamaMLP
 
+from dyadlib.frozen import FrozenDyadLinear
 from dyadlib.layer import DyadLinear
 from dyadlib.mlp import can_fuse, is_hooked, run_fused
 from dyadlib.plain_weights import why_not_plain
@@ -38,12 +39,12 @@ class FusedBlock:
             part = getattr(block, name)
             if is_hooked(part):
                 return f"{name} has hooks"
-            if part is not activation and type(part) is not DyadLinear:
+            if part is activation or type(part) is FrozenDyadLinear:
+                continue
+            if type(part) is not DyadLinear:
                 kind = f"{type(part).__module__}.{type(part).__name__}"
                 return f"{name} is dense or has an adapter: it is a {kind}"
-            if part is not activation and (
-                reason := why_not_plain(part, DyadLinear, part.pattern.weight_shape)
-            ):
+            if reason := why_not_plain(part, DyadLinear, part.pattern.weight_shape):
                 return f"{name}: {reason}"
         if type(activation) not in _ACTIVATIONS:
             return f"there is no fused {type(activation).__name__}"

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from torch import nn
 
+from dyadlib.frozen import FrozenDyadLinear
 from dyadlib.layer import DyadLinear
 from dyadlib.pattern import Pattern
 
@@ -46,5 +47,7 @@ def summarize(model: nn.Module) -> Summary:
     """The DYAD layers of `model`, and its size beside the dense one. It prints as a table."""
     layers = {n: m.pattern for n, m in model.named_modules() if isinstance(m, DyadLinear)}
     parameters = sum(p.numel() for p in model.parameters() if not nn.parameter.is_lazy(p))
+    for frozen in (m for m in model.modules() if isinstance(m, FrozenDyadLinear)):
+        parameters += frozen.pattern.parameters + frozen.out_features * (frozen.bias is not None)
     saved = sum(p.in_features * p.out_features - p.parameters for p in layers.values())
     return Summary(layers, parameters, parameters + saved)

@@ -4,7 +4,10 @@
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
+#include <fstream>
+#include <iterator>
 #include <random>
+#include <string>
 #include <thread>
 #include <vector>
 
@@ -177,11 +180,36 @@ void check(Dtype dtype, Index tokens, Index in, Index out, Index n) {
   check_layer(call, layer);
   check_block(call, layer);
 }
+
+std::vector<char> read(const std::string& name) {
+  std::ifstream file(name, std::ios::binary);
+  const std::vector<char> bytes(std::istreambuf_iterator<char>(file), {});
+  return {bytes.begin(), bytes.end()};  // with no spare capacity
+}
+
+// Python packs frozen layers, so test_builds.py leaves them in a folder, and checks the outputs.
+void run_frozen(const std::string& folder) {
+  std::ifstream cases(folder + "/cases");
+  Index dtype, threads, tokens, activation, bytes;
+  for (std::string name; cases >> name >> dtype >> threads >> tokens >> activation >> bytes;) {
+    name = folder + "/" + name;
+    const auto x = read(name + ".x"), up = read(name + ".up"), gate = read(name + ".gate"),
+               down = read(name + ".down");
+    const auto packed = [](const std::vector<char>& memory) {
+      return memory.empty() ? nullptr : reinterpret_cast<const Packed*>(memory.data());
+    };
+    std::vector<char> y(bytes);
+    DYAD_ISA::kernels.frozen({static_cast<Dtype>(dtype), static_cast<int>(threads), tokens},
+                             {packed(up), packed(gate), packed(down), static_cast<Activation>(activation)},
+                             x.data(), y.data());
+    std::ofstream(name + ".y", std::ios::binary).write(y.data(), bytes);
+  }
+}
 }  // namespace
 
 int main(int count, char** arguments) {
-  const int rounds = count > 1 ? std::atoi(arguments[1]) : 20;
-  for (int round = 0; round < rounds; ++round) {
+  if (count > 1) return run_frozen(arguments[1]), 0;
+  for (int round = 0; round < 20; ++round) {
     for (Dtype dtype : {Dtype::float32, Dtype::bfloat16}) {
       check(dtype, between(1, 13), between(1, 300), between(1, 300), between(1, 9));
       check(dtype, between(1, 140), between(1, 100), between(1, 100), between(1, 20));
@@ -192,5 +220,7 @@ int main(int count, char** arguments) {
     }
   }
   check(Dtype::bfloat16, 13, 2103, 2290, 2);  // several slabs
-  std::printf("%d checks passed\n", checks);
+  const TileShape& tile = DYAD_ISA::kernels.tile;
+  std::printf("%d checks passed, with the tile %d %d %d %d\n", checks, tile.lanes, tile.width,
+              tile.bfloat16_terms, tile.int8_terms);
 }

@@ -58,6 +58,15 @@ DYAD_INLINE Vec activate(Activation activation, Vec x) {
   }
 }
 
+// In place, on float32 vectors that lie `pitch` apart, rounded as if they had been stored as T.
+template <class T>
+void activate_rows(Activation activation, float* ups, const float* gates, Index rows, Index pitch) {
+  for (Index i = 0; i < rows * pitch; i += pitch) {
+    const Vec value = activate(activation, as_stored<T>(load((gates ? gates : ups) + i)));
+    store(ups + i, as_stored<T>(gates ? value * as_stored<T>(load(ups + i)) : value));
+  }
+}
+
 // hidden = activation(up), or with a gate, activation(gate) * up. `hidden` may be `up`.
 template <class T>
 void activate_all(Activation activation, const T* up, const T* gate, Index count, T* hidden) {

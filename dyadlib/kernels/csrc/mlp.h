@@ -104,15 +104,9 @@ class Mlp {
   }
 
   void activate_panel(const Panel& ups, const Panel& gates, Index rows, Index tokens) const {
-    const Activation activation = block.activation;
-    for (Index t = 0; t < tokens; t += kLanes) {
-      float* values = ups.at(0, t);
-      const float* activated = gated ? gates.at(0, t) : values;
-      for (Index i = 0; i < rows * kTileWidth; i += kTileWidth) {
-        const Vec value = activate(activation, as_stored<T>(load(activated + i)));
-        store(values + i, as_stored<T>(gated ? value * as_stored<T>(load(values + i)) : value));
-      }
-    }
+    for (Index t = 0; t < tokens; t += kLanes)
+      activate_rows<T>(block.activation, ups.at(0, t), gated ? gates.at(0, t) : nullptr, rows,
+                       kTileWidth);
   }
 
   // All threads share each layer, a block of tokens at a time: for few tokens, or large weights.

@@ -11,7 +11,9 @@
   extern const Kernels kernels;   \
   }
 DYAD_DECLARE(avx512_bf16)
+DYAD_DECLARE(avx512_vnni)
 DYAD_DECLARE(avx512)
+DYAD_DECLARE(avx2_vnni)
 DYAD_DECLARE(avx2)
 DYAD_DECLARE(neon)
 DYAD_DECLARE(portable)
@@ -24,7 +26,7 @@ struct InstructionSet {
   const Kernels* kernels;
 };
 
-InstructionSet usable[5];  // the best first
+InstructionSet usable[6];  // the best first
 int usable_count = 0;
 
 void find_instruction_sets() {
@@ -38,11 +40,19 @@ void find_instruction_sets() {
   (void)avx512;
 #endif
 #ifdef DYAD_HAS_avx512_bf16
-  if (avx512 && __builtin_cpu_supports("avx512bf16"))
+  if (avx512 && __builtin_cpu_supports("avx512vnni") && __builtin_cpu_supports("avx512bf16"))
     usable[usable_count++] = {"avx512_bf16", &avx512_bf16::kernels};
+#endif
+#ifdef DYAD_HAS_avx512_vnni
+  if (avx512 && __builtin_cpu_supports("avx512vnni"))
+    usable[usable_count++] = {"avx512_vnni", &avx512_vnni::kernels};
 #endif
 #ifdef DYAD_HAS_avx512
   if (avx512) usable[usable_count++] = {"avx512", &avx512::kernels};
+#endif
+#ifdef DYAD_HAS_avx2_vnni
+  if (avx2 && __builtin_cpu_supports("avxvnni"))
+    usable[usable_count++] = {"avx2_vnni", &avx2_vnni::kernels};
 #endif
 #ifdef DYAD_HAS_avx2
   if (avx2) usable[usable_count++] = {"avx2", &avx2::kernels};
@@ -63,6 +73,7 @@ class Arguments {
   bool flag() { return integer() != 0; }
   void* address() { return reinterpret_cast<void*>(static_cast<std::uintptr_t>(integer())); }
   float* floats() { return static_cast<float*>(address()); }
+  const Packed* packed() { return static_cast<const Packed*>(address()); }
 
   Call call() {
     instruction_set = integer();
@@ -127,13 +138,25 @@ PyObject* mlp(PyObject*, PyObject* const* values, Py_ssize_t count) {
   return arguments.run(call, [&](const Kernels& kernels) { kernels.mlp(call, block, x, y); });
 }
 
+PyObject* frozen(PyObject*, PyObject* const* values, Py_ssize_t count) {
+  Arguments arguments(values, count);
+  const Call call = arguments.call();
+  const PackedBlock block{arguments.packed(), arguments.packed(), arguments.packed(),
+                          static_cast<Activation>(arguments.integer())};
+  void *x = arguments.address(), *y = arguments.address();
+  return arguments.run(call, [&](const Kernels& kernels) { kernels.frozen(call, block, x, y); });
+}
+
+// Each one's name, and then its TileShape.
 PyObject* instruction_sets(PyObject*, PyObject*) {
-  PyObject* names = PyTuple_New(usable_count);
-  for (int i = 0; names && i < usable_count; ++i) {
-    PyObject* name = PyUnicode_FromString(usable[i].name);
-    if (!name || PyTuple_SetItem(names, i, name) != 0) Py_CLEAR(names);
+  PyObject* sets = PyTuple_New(usable_count);
+  for (int i = 0; sets && i < usable_count; ++i) {
+    const TileShape& tile = usable[i].kernels->tile;
+    PyObject* set = Py_BuildValue("s(iiii)", usable[i].name, tile.lanes, tile.width,
+                                  tile.bfloat16_terms, tile.int8_terms);
+    if (!set || PyTuple_SetItem(sets, i, set) != 0) Py_CLEAR(sets);
   }
-  return names;
+  return sets;
 }
 
 PyObject* borrow_openmp(PyObject*, PyObject* address) {
@@ -152,6 +175,7 @@ PyMethodDef methods[] = {
     {"product", as_method(product), METH_FASTCALL, nullptr},
     {"weight_grad", as_method(weight_grad), METH_FASTCALL, nullptr},
     {"mlp", as_method(mlp), METH_FASTCALL, nullptr},
+    {"frozen", as_method(frozen), METH_FASTCALL, nullptr},
     {"instruction_sets", instruction_sets, METH_NOARGS, nullptr},
     {"borrow_openmp", borrow_openmp, METH_O, nullptr},
     {nullptr, nullptr, 0, nullptr},

@@ -40,10 +40,40 @@ struct Block {
   void *kept_up, *kept_gate;  // where to leave up(x) and gate(x) for the backward pass, or null
 };
 
+// The start of a frozen layer's memory, as packing.py writes it. Each `_at` is an offset in bytes.
+struct Packed {
+  struct Columns {
+    Index slice, first, count;
+  };
+  // Up to a tile's width of sums, which read the same inputs.
+  struct Strip {
+    Index first_sum, width, weights_at;
+    Columns reads[3];
+  };
+
+  Index in, out, n, strided_in, is_int8;
+  Index strips, sums;
+  Index sources;  // how many sums make an output, or 0 if the sums are the outputs, in order
+  Index strips_at, sources_at, bias_at, scales_at, totals_at, weights_at;
+};
+
+// As Block, or `up` alone. The layers are all int8 or none is, and the gate has up's pattern.
+struct PackedBlock {
+  const Packed *up, *gate, *down;
+  Activation activation;
+};
+
+// What packing.py must know of an instruction set.
+struct TileShape {
+  int lanes, width, bfloat16_terms, int8_terms;
+};
+
 struct Kernels {
   void (*product)(const Call&, const Layer&, const void* x, void* y);
   void (*weight_grad)(const Call&, const Layer&, const void* x, const void* dy, const Gradients&);
   void (*mlp)(const Call&, const Block&, const void* x, void* y);
+  void (*frozen)(const Call&, const PackedBlock&, const void* x, void* y);
+  TileShape tile;
 };
 
 }  // namespace dyad

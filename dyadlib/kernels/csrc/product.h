@@ -12,14 +12,14 @@ constexpr Index kMostTokensInPlace = 64;
 // The most words packed at once. Wider layers take several rounds over the tokens.
 constexpr Index kSlabWords = 2 << 20;
 
-template <bool Paired, Layout L>
+template <class Step, Layout L>
 void multiply(const Operands& operands, Index rows, Index tokens, Index input_group_pitch,
               const Panel& out) {
   for (Index r = 0; r < rows; r += kTileRows) {
     for (Index t = 0, group = 0; t < tokens; t += kTileWidth, ++group) {
       float* sums = out.data + group * out.group_pitch() + r * operands.out_pitch;
-      run_tile<Paired, L>(rows - r, ceil_div(tokens - t, kLanes), operands, r,
-                          group * input_group_pitch, sums);
+      run_tile<Step, L>(rows - r, ceil_div(tokens - t, kLanes), operands, r,
+                        group * input_group_pitch, sums);
     }
   }
 }
@@ -48,14 +48,14 @@ void multiply_chunk(const Inputs<T>& inputs, const Chunk& chunk, const float* pa
     const Panel sums = out.from_row(rows.offset);
     if (packed) {
       operands.scalar_pitch = pass.depth / kPerWord<T>;
-      multiply<kPaired<T>, Layout::packed>(operands, rows.count, tokens, pitch, sums);
+      multiply<StepFor<T>, Layout::packed>(operands, rows.count, tokens, pitch, sums);
       packed += rows.count * operands.scalar_pitch;
     } else if (shape.transposed) {
       operands.scalar_pitch = shape.column_step;
-      multiply<false, Layout::by_depth>(operands, rows.count, tokens, pitch, sums);
+      multiply<Floats, Layout::by_depth>(operands, rows.count, tokens, pitch, sums);
     } else {
       operands.scalar_pitch = shape.row_step;
-      multiply<false, Layout::by_row>(operands, rows.count, tokens, pitch, sums);
+      multiply<Floats, Layout::by_row>(operands, rows.count, tokens, pitch, sums);
     }
   });
 }

@@ -1,5 +1,5 @@
-// All that differs between instruction sets: the vector width, the register tile's size and two
-// multiply-adds. The rest is written once, in the vector extensions of GCC and Clang.
+// With multiply.h, all that differs between instruction sets: the vector width, the register tile's
+// size and the multiply-adds. The rest is written once, in the vector extensions of GCC and Clang.
 #pragma once
 
 #include <cstring>
@@ -18,7 +18,7 @@
 
 namespace dyad::DYAD_ISA {
 
-// For the tests, the DYAD_EMULATE macros give any CPU AVX-512's sizes and its bfloat16 product.
+// For the tests, the DYAD_EMULATE macros give any CPU AVX-512's sizes and its short products.
 #if defined(__AVX512F__) || defined(DYAD_EMULATE_AVX512)
 constexpr int kLanes = 16, kTileVectors = 4;
 #elif defined(__AVX2__)
@@ -33,6 +33,12 @@ constexpr int kLanes = 4, kTileVectors = 2;
 constexpr bool kMultipliesBfloat16 = true;
 #else
 constexpr bool kMultipliesBfloat16 = false;
+#endif
+
+#if defined(__AVX512VNNI__) || defined(__AVXVNNI__) || defined(DYAD_EMULATE_VNNI)
+constexpr bool kMultipliesBytes = true;
+#else
+constexpr bool kMultipliesBytes = false;
 #endif
 
 constexpr int kLineFloats = 16;  // in a cache line
@@ -87,16 +93,6 @@ DYAD_INLINE Vec multiply_add(Vec a, Vec b, Vec sum) {
 #endif
 }
 
-DYAD_INLINE Vec multiply_add_pairs(Vec a, Vec b, Vec sum) {
-#if defined(__AVX512BF16__)
-  return _mm512_dpbf16_ps(sum, (__m512bh)a, (__m512bh)b);
-#else
-  using Bits = LanesOf<Vec>::Bits;
-  sum += (Vec)((Bits)a & 0xffff0000u) * (Vec)((Bits)b & 0xffff0000u);
-  return sum + (Vec)((Bits)a << 16) * (Vec)((Bits)b << 16);
-#endif
-}
-
 // The nearest bfloat16, ties to even, in the low half of each lane.
 template <class V>
 DYAD_INLINE typename LanesOf<V>::Bits to_bfloat16(V value) {
@@ -128,6 +124,21 @@ DYAD_INLINE V load(const float* from) {
 
 template <class V = Vec>
 DYAD_INLINE V load(const Bfloat16* from) {
+  // GCC 12 widens a vector in halves, with five instructions.
+#if defined(__AVX512F__)
+  if constexpr (sizeof(V) == 64) {
+    const __m256i halves = _mm256_loadu_si256(reinterpret_cast<const __m256i*>(from));
+    return (V)((typename LanesOf<V>::Bits)_mm512_maskz_cvtepu16_epi32(0xffff, halves) << 16);
+  }
+#endif
+#if defined(__AVX2__)
+  if constexpr (sizeof(V) == 32) {
+    const __m128i halves = _mm_loadu_si128(reinterpret_cast<const __m128i*>(from));
+    const __m256i order = _mm256_setr_epi32(0x0100ffff, 0x0302ffff, 0x0504ffff, 0x0706ffff,
+                                            0x0908ffff, 0x0b0affff, 0x0d0cffff, 0x0f0effff);
+    return (V)_mm256_shuffle_epi8(_mm256_broadcastsi128_si256(halves), order);
+  }
+#endif
   typename LanesOf<V>::Halves halves;
   std::memcpy(&halves, from, sizeof halves);
   return (V)(__builtin_convertvector(halves, typename LanesOf<V>::Bits) << 16);

@@ -137,7 +137,7 @@ class WeightGrad {
           for (Index c = 0; c < kTileWidth; c += kLineFloats) prefetch(out, next * width + c);
         const Index offset = group * group_pitch + columns.begin % kTileWidth;
         if (columns.size() % kLanes == 0)
-          run_tile<kPaired<T>, Layout::by_row>(count, columns.size() / kLanes, operands, r, offset,
+          run_tile<StepFor<T>, Layout::by_row>(count, columns.size() / kLanes, operands, r, offset,
                                                out);
         else
           multiply_edge(operands, r, count, columns.size(), offset, out);
@@ -153,7 +153,7 @@ class WeightGrad {
     operands.out_pitch = kTileWidth;
     for (Index r = 0; r < rows && operands.accumulate; ++r)
       std::memcpy(sums + r * kTileWidth, out + r * pitch, bytes);
-    run_tile<kPaired<T>, Layout::by_row>(rows, ceil_div(columns, kLanes), operands, first_row,
+    run_tile<StepFor<T>, Layout::by_row>(rows, ceil_div(columns, kLanes), operands, first_row,
                                          offset, sums);
     for (Index r = 0; r < rows; ++r) std::memcpy(out + r * pitch, sums + r * kTileWidth, bytes);
   }
