@@ -9,7 +9,7 @@ import torch
 
 from dyadlib.lab import bench, deadline
 
-HELP = "time DYAD beside the fastest dense layer on this CPU, in two or three minutes, or on a GPU"
+HELP = "time DYAD beside the fastest dense layer on this CPU, in about four minutes, or on a GPU"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

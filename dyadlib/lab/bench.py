@@ -9,8 +9,8 @@ from typing import Any
 
 import torch
 
-from dyadlib.kernels import record_backends
-from dyadlib.lab import layer_times, machine
+from dyadlib.kernels import extension, record_backends
+from dyadlib.lab import layer_times, machine, serving
 from dyadlib.lab.fastest_dense import chosen_ways
 from dyadlib.lab.speedups import FASTEST, STOCK
 from dyadlib.lab.timing import interleave, keep_freed_memory
@@ -45,6 +45,9 @@ def measure() -> dict[str, Any]:
         case: Any = {"title": title, "backends": sorted(used), "shapes": shapes}
         case["targets"] = dict(zip(_OURS, targets, strict=True))
         result["cases"].append(case | {"speedups": {arm: speedup(shapes, arm) for arm in arms}})
+    print("Timing: against deployed dense", file=sys.stderr)
+    races = (serving.race(case, 2 * SIZES["seconds"]) for case in serving.CASES if extension.module)
+    result["deployed"] = [row for rows in races for row in rows]
     limits = {f"IT-{n}": up[0] * up[1] / Pattern(*up, n).nonzeros for n in (4, 8)}
     return result | {"dense_ways": chosen_ways(), "limits": limits}
 
@@ -77,8 +80,7 @@ def render(result: dict[str, Any]) -> str:
     for case in result["cases"]:
         row = [case["title"]]
         for arm, target in case["targets"].items():
-            ratio = case["speedups"][arm]
-            row.append(f"{ratio:.2f}x ({'meets' if ratio >= target else 'misses'} {target})")
+            row.append(_judged(case["speedups"][arm], target))
         for other in (STOCK, "IT-1"):
             ratios = (f"{speedup(case['shapes'], arm, [other]):.2f}x" for arm in _OURS)
             row.append(", ".join(ratios) if other in case["speedups"] else "")
@@ -94,7 +96,17 @@ def render(result: dict[str, Any]) -> str:
     )
     headline.append(["the arithmetic's limit", *limits, "", ""])
     forms.insert(0, [headline[0][0], *(case["title"] for case in layers)])
-    return "\n\n".join([opening, _table(*headline), _table(*forms)])
+    deployed = [["a block of width 1,024, frozen unless it trains", "the quickest dense", "IT-4"]]
+    deployed += [
+        [row["case"], row["quickest_dense"], _judged(row["speedup"], row["target"])]
+        for row in result["deployed"]
+        if row["arm"] == serving.OURS
+    ]
+    return "\n\n".join([opening, _table(*headline), _table(*forms), _table(*deployed)])
+
+
+def _judged(ratio: float, target: float) -> str:
+    return f"{ratio:.2f}x ({'meets' if ratio >= target else 'misses'} {target})"
 
 
 def _table(header: list[str], *rows: list[str]) -> str:

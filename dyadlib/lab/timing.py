@@ -36,14 +36,19 @@ def interleave(
     seconds: float,
     least_rounds: int = 5,
     device: torch.device | None = None,
+    rest: float = 0,
 ) -> dict[Name, Timing]:
-    """Warm up, then time each rival once a round, in a shuffled order, for about `seconds`."""
+    """Warm up, then time each rival once a round, in a shuffled order, for about `seconds`.
+
+    Rivals with thread pools of their own need a `rest` before each turn, in which the last one's
+    threads stop spinning. A turn then lasts as long as the rest, or for one call.
+    """
     repeats = {}
     for name, call in rivals.items():
         call()  # the first call may be mostly set-up
         taken = seconds_a_call(call, 1, device)
-        repeats[name] = max(1, round(_LEAST_SAMPLE_SECONDS / taken))
-    samples = interleaved_samples(rivals, seconds, least_rounds, device, repeats)
+        repeats[name] = max(1, round(max(_LEAST_SAMPLE_SECONDS, rest) / taken))
+    samples = interleaved_samples(rivals, seconds, least_rounds, device, repeats, rest)
     return {name: Timing.of(taken) for name, taken in samples.items()}
 
 
@@ -53,6 +58,7 @@ def interleaved_samples(
     least_rounds: int,
     device: torch.device | None,
     repeats: Mapping[Name, int],
+    rest: float = 0,
 ) -> dict[Name, list[float]]:
     """Every round's seconds a call, with no warm-up. A sample is the mean of `repeats` calls."""
     samples: dict[Name, list[float]] = {name: [] for name in rivals}
@@ -61,6 +67,9 @@ def interleaved_samples(
     while rounds < max(least_rounds, 2) or time.perf_counter() < deadline:
         shuffler.shuffle(order)
         for name in order:
+            if rest:
+                time.sleep(rest)
+                rivals[name]()  # which wakes its own threads
             samples[name].append(seconds_a_call(rivals[name], repeats[name], device))
         rounds += 1
     return samples

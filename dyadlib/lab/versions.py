@@ -71,9 +71,8 @@ class Version:
     def changed(self, arm: str, change: Callable[..., Any], **settings: Any) -> "Version":
         """`change(model, **settings)`, which is quick enough to be done at each load."""
         about, origin = self.about | settings | {"arm": arm}, (self.origin, change)
-        return replace(
-            self, about=about, origin=origin, load=lambda: change(self.load(), **settings)
-        )
+        load = partial(_changed, self, change, settings)
+        return replace(self, about=about, origin=origin, load=load, folder=None)
 
     def kept(self, within: Path) -> "Version":
         """For a slow change that gives no rows: it is done at the first load, and saved."""
@@ -142,6 +141,10 @@ def block_layers(model: nn.Module, targets: str) -> dict[str, nn.Module]:
 
 def has_dyad_layers(model: nn.Module) -> bool:
     return any(isinstance(module, DyadLinear) for module in model.modules())
+
+
+def _changed(start: Version, change: Callable[..., Any], settings: dict[str, Any]) -> Any:
+    return change(start.load(), **settings)
 
 
 def _fit(start: Version, arm: str, fit: Any, settings: dict[str, Any], folder: Path) -> list[Row]:

@@ -1,6 +1,7 @@
 """The benchmark's baseline is correct and its arithmetic is right. Nothing here asserts a speed."""
 
 import json
+from dataclasses import replace
 from functools import partial
 
 import oracle
@@ -8,7 +9,7 @@ import pytest
 import torch
 
 from dyadlib import cli
-from dyadlib.lab import bench, timing
+from dyadlib.lab import bench, deployed_dense, layer_times, serving, timing
 from dyadlib.lab import fastest_dense as dense
 
 
@@ -69,7 +70,44 @@ def test_speedups_are_geometric_means_against_the_better_dense():
     assert bench.speedup(shapes, "IT-4", ["F.linear"]) == pytest.approx(32**0.5)
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.int8])
+@torch.no_grad()
+def test_every_deployed_peer_computes_the_dense_blocks(dtype):
+    blocks, x = [layer_times.block("F.linear", 64, 256) for _ in range(2)], torch.randn(24, 64)
+    expected = blocks[1](blocks[0](x))
+    found = deployed_dense.peers(blocks, len(x), dtype)
+    assert any("ONNX Runtime" in name for name in found) and len(found) > 1
+    for name, way in found.items():
+        y = way(x if dtype is torch.int8 else x.to(dtype))
+        # Without VNNI, ONNX Runtime's sums of two products can saturate.
+        most = {torch.float32: 1e-5, torch.bfloat16: 0.02, torch.int8: 0.3}[dtype]
+        assert (y - expected).norm() < most * expected.norm(), name
+
+
+def test_a_race_is_against_the_quickest_peer_and_ours_is_frozen(monkeypatch):
+    def timed(calls, seconds, rest):
+        ours.append(calls["IT-4"].__wrapped__.func)
+        seconds = {"IT-4": 2, "ONNX Runtime, int8": 3}
+        return {arm: timing.Timing(seconds.get(arm, 9), 0, 9, 2) for arm in calls}
+
+    ours = []
+    monkeypatch.setattr(serving, "interleave", timed)
+    rows = serving.race(serving.Case("a case", 1.6, 1, torch.int8, width=16, blocks=3), 0)
+    (row,) = (row for row in rows if row["arm"] == "IT-4")
+    assert (row["speedup"], row["quickest_dense"]) == (1.5, "ONNX Runtime, int8")
+    assert [block.up.is_int8 for block in ours[0]] == [True] * 3
+
+
+def test_a_rest_comes_before_every_turn(monkeypatch):
+    events = []
+    monkeypatch.setattr(timing.time, "sleep", events.append)
+    timing.interleaved_samples({"a": lambda: events.append("a")}, 0, 2, None, {"a": 1}, rest=0.5)
+    assert events == [0.5, "a", "a"] * 2
+
+
 def test_the_command(monkeypatch, capsys):
+    cases = [replace(x, width=16, tokens=2, blocks=1) for x in serving.CASES if not x.trains]
+    monkeypatch.setattr(serving, "CASES", cases)
     monkeypatch.setattr(bench, "SIZES", {"width": 64, "hidden": 128, "tokens": (9,), "seconds": 0})
     monkeypatch.setattr(bench, "keep_freed_memory", lambda: False)
     assert cli.main(["bench", "--json"]) == 0
@@ -79,7 +117,7 @@ def test_the_command(monkeypatch, capsys):
     assert {"IT-4 sequential", "IT-8 cat", "DT-8"} < set(result["cases"][1]["speedups"])
     assert cli.main(["bench"]) == 0
     printed = capsys.readouterr().out
-    assert all(title in printed for title in bench.CASES)
+    assert all(title in printed for title in [*bench.CASES, *(case.title for case in cases)])
 
 
 def test_the_cases_run_what_their_titles_say(monkeypatch):
@@ -91,6 +129,7 @@ def test_the_cases_run_what_their_titles_say(monkeypatch):
     monkeypatch.setattr(bench, "SIZES", {"width": 16, "hidden": 32, "tokens": (9,), "seconds": 0})
     monkeypatch.setattr(bench, "keep_freed_memory", lambda: False)
     monkeypatch.setattr(bench, "interleave", inspected)
+    monkeypatch.setattr(serving, "CASES", ())
     bench.measure()
     single, half = torch.float32, torch.bfloat16
     assert [(len(each), *each[0].shape, each[0].dtype) for each in found] == [

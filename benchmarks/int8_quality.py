@@ -1,0 +1,66 @@
+"""What int8 feed-forward layers cost in loss: `freeze`'s beside two ways to quantise dense.
+
+Usage: python benchmarks/int8_quality.py MODEL [MODEL ...] [--blocks N]
+
+MODEL is a Hub id or a folder of a causal language model, dense or DYAD. A dense one goes through
+`freeze` as DYAD with one block, which is the same function and keeps its outliers. The text is
+WikiText-2's validation split, and the rises are paired by block, with 95% intervals.
+"""
+
+import argparse
+import copy
+import warnings
+
+import torch
+from scipy import stats
+from torch import nn
+from transformers import AutoModelForCausalLM, AutoTokenizer
+
+from dyadlib import DyadLinear, densify, freeze
+from dyadlib.lab.fitting_text import shuffled, wikitext
+from dyadlib.lab.int8 import Int8Linear
+from dyadlib.lab.versions import block_layers, has_dyad_layers
+from dyadlib.models.layers import as_linear, swap
+
+BLOCK = 64
+
+
+def by_torch(layer: nn.Linear) -> nn.Module:
+    how = {nn.Linear: torch.ao.quantization.per_channel_dynamic_qconfig}
+    with warnings.catch_warnings(action="ignore"):  # it is deprecated
+        return torch.ao.quantization.quantize_dynamic(nn.Sequential(layer), how)
+
+
+def with_layers(model, make):
+    model = copy.deepcopy(model)
+    dense = block_layers(densify(model) if has_dyad_layers(model) else model, "mlp").values()
+    swap(model, {layer: make(as_linear(layer, torch.float32)) for layer in dense})
+    return model
+
+
+@torch.no_grad()
+def losses(model, blocks):
+    return torch.stack([model(ids, labels=ids).loss for ids in blocks.split(1)])
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("models", nargs="+", metavar="MODEL")
+    parser.add_argument("--blocks", type=int, default=100, help=f"of {BLOCK} tokens")
+    args = parser.parse_args()
+    for name in args.models:
+        model = AutoModelForCausalLM.from_pretrained(name, dtype="float32")
+        blocks = shuffled(wikitext(AutoTokenizer.from_pretrained(name), BLOCK).fit)[: args.blocks]
+        before = losses(model, blocks)
+        print(f"{name}: {before.mean():.4f} nats a token in float32, on {len(blocks)} blocks")
+        ours = copy.deepcopy(model)
+        if not has_dyad_layers(model):
+            ours = with_layers(model, lambda layer: DyadLinear.from_dense(layer, n_dyad=1))
+        for arm, rounded in {
+            "freeze": freeze(ours, torch.int8),
+            "dense int8, a range for each token": with_layers(model, Int8Linear),
+            "dense int8, torch's quantize_dynamic": with_layers(model, by_torch),
+        }.items():
+            rise = (losses(rounded, blocks) - before).numpy()
+            margin = stats.t.ppf(0.975, len(rise) - 1) * stats.sem(rise)
+            print(f"  {arm}: {rise.mean():+.4f} ± {margin:.4f}", flush=True)
