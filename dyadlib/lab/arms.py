@@ -28,8 +28,8 @@ class Arm:
     rate: float = 1.0  # the learning rate of its layers' weights, over the recipe's
 
     @property
-    def labels(self) -> dict[str, str]:
-        return {"arm": self.name}
+    def labels(self) -> dict[str, Any]:
+        return {"arm": self.name, "layer_rate": self.rate}
 
     @property
     def is_stock(self) -> bool:

@@ -1,6 +1,7 @@
 """Paired gaps between arms, with 95% intervals, and the plots of them."""
 
 import math
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -15,6 +16,7 @@ from dyadlib.lab.item_scores import unpacked
 from dyadlib.lab.style import in_order, looks
 
 LEVEL = 0.95
+_CORRELATIONS = {"MCC", "Spearman", "Pearson"}
 _NOT_SETTINGS = {"value", "items", "key"}
 
 
@@ -49,13 +51,27 @@ def compare(
 def means(
     results: pd.DataFrame, metric: str, by: Sequence[str] = ("model", "task")
 ) -> pd.DataFrame:
-    """Each arm's own mean, with such an interval. To tell two arms apart, use `compare`."""
+    """Each arm's own mean, with such an interval. To tell two arms apart, use `compare`.
+
+    The interval of an accuracy or a score ends where its scale does.
+    """
     rows = [
-        names | {"arm": arm, "seeds": len(own)} | _interval([(1, own)], "value")
+        names | {"arm": arm, "seeds": len(own)} | _on_scale(_interval([(1, own)], "value"), own)
         for names, arms in _groups(results, metric, by)
         for arm, own in arms.items()
     ]
     return pd.DataFrame(rows, columns=[*by, "arm", "seeds", "value", "low", "high"])
+
+
+def with_margin(table: pd.DataFrame) -> pd.Series:
+    """What `means` gave, as "61.2 ±1.4", or as "97.0 (88.1–100.0)" where the scale cut it."""
+
+    def in_words(value: float, low: float, high: float) -> str:
+        if math.isclose(high - value, value - low, abs_tol=1e-6):
+            return f"{value:.1f} ±{high - value:.1f}"
+        return f"{value:.1f}" + f" ({low:.1f}–{high:.1f})" * (not math.isnan(low))
+
+    return pd.Series(map(in_words, table.value, table.low, table.high), table.index, dtype=str)
 
 
 def forest(gaps: pd.DataFrame, label: str = "gap to dense", axes: Axes | None = None) -> Figure:
@@ -135,6 +151,14 @@ def _interval(
         margins.append(stats.norm.ppf(level) * error)
     margin = math.hypot(*margins) if margins else math.nan
     return {name: mean, "low": mean - margin, "high": mean + margin}
+
+
+def _on_scale(mean: dict[str, float], rows: pd.DataFrame) -> dict[str, float]:
+    if not re.search(r"\b(accuracy|score)\b", rows.metric.iloc[0]):
+        return mean
+    can_be_negative = (rows.value < 0).any() or _CORRELATIONS & set(rows.get("measure", ()))
+    least = -100 if can_be_negative else 0
+    return mean | {end: float(np.clip(mean[end], least, 100)) for end in ("low", "high")}
 
 
 def _error_over_items(terms: list[tuple[float, pd.DataFrame]]) -> float | None:

@@ -51,6 +51,7 @@ class Pretrained:
     arm: Arm = field(compare=False)
     config: PreTrainedConfig = field(compare=False, repr=False)
     recipe: Recipe = field(compare=False, repr=False)
+    corpus: Corpus = field(compare=False, repr=False)
     folder: Path = field(compare=False, repr=False)  # the model and its tokenizer
     retrain: Callable[[], object] = field(compare=False, repr=False)
 
@@ -91,12 +92,14 @@ def pretrained_models(run: Run, only: str | None = None, **changes: Any) -> list
     return list(pretrain_all(run, plan(run.preset, only, **changes)))
 
 
-def pretrain_all(run: Run, plans: Sequence[Plan], team: Team = ALONE) -> Iterator[Pretrained]:
-    if not (run.out / "results" / STUDY).exists():  # else a CPU may reuse what a GPU trained
+def pretrain_all(
+    run: Run, plans: Sequence[Plan], team: Team = ALONE, study: str = STUDY
+) -> Iterator[Pretrained]:
+    if not (run.out / "results" / study).exists():  # else a CPU may reuse what a GPU trained
         for one in plans:
             one.recipe.device()
     # All the text first, so that a missing corpus shows before hours of training.
-    texts = {one.text: load_text(run.preset, one.text) for one in plans}
+    texts = {text: load_text(run.preset, text) for text in {one.text for one in plans}}
     has_tracks = len({setup.text.track for setup in PRESETS[run.preset]}) > 1
     for one in plans:
         corpus, tokenizer = texts[one.text]
@@ -104,10 +107,8 @@ def pretrain_all(run: Run, plans: Sequence[Plan], team: Team = ALONE) -> Iterato
         if one.model in PAPER_ARCHITECTURES and isinstance(tokenizer, int):
             notes.append("own tokenizer")
         name = f"{one.model} ({', '.join(notes)})" if notes else one.model
-        config, by_sentence = one.architecture.config(), one.text.by_sentence
-        yield pretrain(
-            run, name, config, one.arm, one.seed, one.recipe, corpus, tokenizer, by_sentence, team
-        )
+        model = name, one.architecture.config(), one.arm, one.seed
+        yield pretrain(run, *model, one.recipe, corpus, tokenizer, team, study)
 
 
 def load_text(preset: str, text: Text) -> tuple[Corpus, Any]:
@@ -132,8 +133,8 @@ def pretrain(
     recipe: Recipe,
     corpus: Corpus,
     tokenizer: Any,
-    by_sentence: bool = True,
     team: Team = ALONE,
+    study: str = STUDY,
 ) -> Pretrained:
     """Train a model of any stock config, unless the run's folder holds it. A killed job resumes.
 
@@ -142,15 +143,15 @@ def pretrain(
     team.check(recipe.batch)
     sizes = {"depth": config.num_hidden_layers, "width": config.hidden_size}
     sizes["ff_width"] = getattr(config, ff_width_name(config), None)
-    text = corpus, tokenizer, recipe.length, by_sentence
-    job, arguments = run.job(STUDY)(_train), (model, config, sizes, arm, seed, recipe, text, team)
+    text = corpus, tokenizer, recipe.length, recipe.by_sentence
+    job, arguments = run.job(study)(_train), (model, config, sizes, arm, seed, recipe, text, team)
     result = job.result(*arguments)
     folder = job.folder(result.key)
 
     def retrain() -> None:
         job.rerun(*arguments)
 
-    return Pretrained(result, arm, config, recipe, folder / "model", retrain)
+    return Pretrained(result, arm, config, recipe, corpus, folder / "model", retrain)
 
 
 @contextmanager
@@ -219,7 +220,7 @@ def _train(
         at, losses = map(list, zip(*log[split], strict=True))
         read = [step * a_step for step in at]
         rows.append({"metric": f"{split} curve", "step": at, "tokens": read, "value": losses})
-    _save(trained, arm, tokens, folder / "model", rows)
+    save_pretrained(trained, arm, tokens, folder / "model", rows)
     shutil.rmtree(folder / "steps")
     return rows
 
@@ -261,7 +262,7 @@ def _seeded(seed: int) -> Iterator[None]:
         np.random.set_state(of_numpy)
 
 
-def _save(model: Any, arm: Arm, tokens: Tokens, folder: Path, rows: list[Row]) -> None:
+def save_pretrained(model: Any, arm: Arm, tokens: Tokens, folder: Path, rows: list[Row]) -> None:
     with filling(folder), quietly():
         tokens.tokenizer.save_pretrained(folder)
         np.save(folder / _COUNTS, tokens.counts)

@@ -23,7 +23,6 @@ class Text:
     track: str  # of BabyLM, or the name of `corpus`
     validation_words: int
     tokenizer: int | str  # the size of a vocabulary to train, or a Hub id
-    by_sentence: bool = True  # else the lines stay as they are
     may_stand_in: bool = True  # whether open-english-10M may take the place of the 10M track
     sample_sentences: int = 20_000  # of the toy grammar, where the preset may use that
     training_words: int | None = None  # of the track; None: all
@@ -40,6 +39,7 @@ class Setup:
     recipe: Recipe
     arms: str = "IT-4"
     seeds: int = 1
+    layer_rates: dict[str, float] = field(default_factory=dict)  # by arm, as 04's search chose them
     by_default: bool = True  # else only when `only` names it
 
 
@@ -60,18 +60,29 @@ class Plan:
 
 
 def _small(
-    depth: int, width: int, vocabulary: int, text: Text, recipe: Recipe, **first: Any
+    depth: int,
+    width: int,
+    vocabulary: int,
+    text: Text,
+    recipe: Recipe,
+    share: float = 1,
+    **first: Any,
 ) -> list[Setup]:
-    """Every family at one size, with no dropout: these runs are too short to overfit."""
+    """Every family at one size, with no dropout: these runs are too short to overfit.
+
+    `first` goes to the first family, and the others train for `share` of its steps.
+    """
     sizes = depth, width, 4 * width, width // _HEAD_WIDTH, vocabulary, 256
     default, *others = (Setup(x, Architecture(x, *sizes), text, recipe) for x in FAMILIES)
-    seeds = first.get("seeds", 1)
-    return [replace(default, **first), *(replace(x, seeds=seeds, by_default=False) for x in others)]
+    shorter = replace(recipe, steps=round(share * (recipe.steps or 0)))
+    rest = {"recipe": shorter, "seeds": first.get("seeds", 1), "by_default": False}
+    return [replace(default, **first), *(replace(x, **rest) for x in others)]
 
 
-_RATES = {"Muon": 0.02, "AdamW": 0.005}  # for an optimiser that is not the preset's own
+_RATES = {"Muon": 0.01, "AdamW": 0.005}  # for an optimiser that is not the preset's own
 _SMALL = Recipe("Muon", _RATES["Muon"], length=64, batch=32, evaluate_every=200, steps=1200)
 _SMOKE = replace(_SMALL, length=32, batch=8, evaluate_every=20, steps=60, mixed_precision=False)
+_SMOKE = replace(_SMOKE, learning_rate=0.02, embedding_share=0.5)
 
 # The defaults of the authors' repository. How often to evaluate is our choice.
 _PAPER = Recipe(
@@ -85,10 +96,11 @@ _PAPER = Recipe(
     decay_share=0,
     weight_decay=0.1,
     beta2=0.999,
+    by_sentence=False,
     mixed_precision=False,
     use_gpu=True,
 )
-_PAPER_TEXT = Text("10M", 1_000_000, "facebook/opt-125m", by_sentence=False, may_stand_in=False)
+_PAPER_TEXT = Text("10M", 1_000_000, "facebook/opt-125m", may_stand_in=False)
 
 PRESETS = {
     "smoke": _small(1, 32, 512, Text("10M", 0, 512, sample_sentences=1000), _SMOKE),
@@ -99,7 +111,8 @@ PRESETS = {
         4096,
         Text("10M", 100_000, 4096),
         replace(_SMALL, batch=64, evaluate_every=370, steps=3700),
-        arms="IT-4, OT-4, DT-4, IT-8, narrow, low-rank, Monarch, block-diagonal",
+        share=1 / 3,
+        arms="IT-4, OT-4, DT-4, IT-8, narrow, Monarch",
         seeds=3,
     ),
     "gpu": [
@@ -107,7 +120,7 @@ PRESETS = {
             "OPT-125m",
             PAPER_ARCHITECTURES["OPT-125m"],
             # A node with no network cannot fetch OPT's tokenizer.
-            Text("10M", 200_000, PAPER_ARCHITECTURES["OPT-125m"].vocabulary, by_sentence=False),
+            Text("10M", 200_000, PAPER_ARCHITECTURES["OPT-125m"].vocabulary),
             # The paper's warm-up would be a third of this run.
             replace(_PAPER, epochs=4, warmup_steps=1000, evaluate_every=2500, mixed_precision=True),
         )
@@ -155,7 +168,8 @@ def plan(
             text = replace(text, corpus=(path := checked_corpus(corpus)), track=corpus_name(path))
         for seed in seed_list(setup.seeds if seeds is None else seeds):
             for arm in parse_arms(setup.arms if arms is None else arms):
-                one = Plan(setup.model, architecture, arm, seed, text, recipe)
+                tuned = replace(arm, rate=arm.rate * setup.layer_rates.get(arm.name, 1))
+                one = Plan(setup.model, architecture, tuned, seed, text, recipe)
                 every_name.append(one.name)
                 is_offered = setup.by_default or setup.model.lower() in words
                 if is_offered and words <= set(one.name.lower().split()):

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import chain
+from itertools import chain, cycle, pairwise
 
 import numpy as np
 from tokenizers import Tokenizer, decoders, models, normalizers, pre_tokenizers, trainers
@@ -44,7 +44,8 @@ def tokenize(
         train, validation = shuffled_sentences(train), shuffled_sentences(validation)
     if isinstance(tokenizer, int):
         tokenizer = train_tokenizer(train[:: 1 + len(train) // _TOKENIZER_LINES], tokenizer)
-    return Tokens(tokenizer, pack(train, tokenizer, length), pack(validation, tokenizer, length))
+    blocks = (pack(lines, tokenizer, length, by_sentence) for lines in (train, validation))
+    return Tokens(tokenizer, *blocks)
 
 
 def shuffled_sentences(lines: Sequence[str]) -> list[str]:
@@ -76,8 +77,13 @@ def train_tokenizer(lines: Sequence[str], vocabulary: int) -> PreTrainedTokenize
     )
 
 
-def pack(lines: Sequence[str], tokenizer: PreTrainedTokenizerBase, length: int) -> np.ndarray:
-    """Join the lines, each after a BOS, and cut them into an array of shape (blocks, length)."""
+def pack(
+    lines: Sequence[str], tokenizer: PreTrainedTokenizerBase, length: int, whole: bool = False
+) -> np.ndarray:
+    """The lines, each after a BOS, as an array of shape (blocks, length).
+
+    They are joined and cut, or if `whole`, fitted together so that none that fits a block is cut.
+    """
     start = [tokenizer.bos_token_id]
     pieces = [np.empty(0, np.int32)]
     for group in _groups(lines):
@@ -92,7 +98,32 @@ def pack(lines: Sequence[str], tokenizer: PreTrainedTokenizerBase, length: int) 
     ids = np.concatenate(pieces)
     if len(ids) < length:
         raise ValueError(f"the text has {len(ids)} tokens, too few for one block of {length}")
+    if whole:
+        return _fitted_together(ids, np.flatnonzero(ids == start[0]), length)
     return ids[: len(ids) // length * length].reshape(-1, length)
+
+
+def _fitted_together(ids: np.ndarray, starts: np.ndarray, length: int) -> np.ndarray:
+    """Each line goes into the fullest block that has room. The rest of a long one opens a block.
+
+    The few gaps that are left take the opening of another line, so no block needs padding.
+    """
+    blocks: list[list[np.ndarray]] = []
+    by_room: list[list[list[np.ndarray]]] = [[] for _ in range(length)]
+    for start, end in pairwise([*starts.tolist(), len(ids)]):
+        for at in range(start, end, length):
+            size = min(length, end - at)
+            rooms = range(size, length) if at == start else ()
+            if (room := next((x for x in rooms if by_room[x]), length)) == length:
+                blocks.append(block := [])
+            else:
+                block = by_room[room].pop()
+            block.append(ids[at : at + size])
+            by_room[room - size].append(block)
+    packed = np.empty((len(blocks), length), ids.dtype)
+    for row, block, spare in zip(packed, blocks, cycle(starts)):
+        row[:] = np.concatenate([*block, ids.take(spare + np.arange(length), mode="wrap")])[:length]
+    return packed
 
 
 def _groups(lines: Sequence[str]) -> Iterator[list[str]]:

@@ -15,12 +15,14 @@ from dyadlib.kernels import record_backends
 from dyadlib.lab import deadline, training_state
 from dyadlib.lab.precision import product_type
 from dyadlib.lab.progress import progress_bar
+from dyadlib.lab.rivals import RIVAL_LAYERS
 from dyadlib.lab.team import ALONE, Team
 from dyadlib.lab.tokens import Tokens
 from dyadlib.layer import DyadLinear
 from dyadlib.models.roles import find_roles
 from dyadlib.muon import Muon
 
+_SHUT = -1e4  # added to a score; half precision can hold it
 _DYAD_SHARE = 0.7  # of Muon's rate: about 1/√2, since U's update and V's add up
 
 
@@ -41,9 +43,10 @@ class Recipe:
     epochs: int | None = None  # where steps is None
     warmup_steps: int = 20  # and at most a tenth of all
     decay_share: float = 0.6  # the last share of the steps, over which the rate falls to 0
-    embedding_share: float = 0.5  # beside Muon, AdamW's rate over Muon's
+    embedding_share: float = 1.0  # beside Muon, AdamW's rate over Muon's
     weight_decay: float = 0.0
     beta2: float = 0.95
+    by_sentence: bool = True  # a block holds whole sentences, and each is read alone
     mixed_precision: bool = True
     use_gpu: bool = False
 
@@ -72,7 +75,7 @@ class Learner:
     """A model with its optimisers. `layer_rate` scales the rate of its feed-forward weights."""
 
     def __init__(self, model: Any, recipe: Recipe, layer_rate: float = 1, team: Team = ALONE):
-        self.device, self.model = recipe.device(), model
+        self.device, self.model, self.by_sentence = recipe.device(), model, recipe.by_sentence
         self.dtype = product_type(self.device, recipe.mixed_precision)
         if self.device == _CPU:  # where plain products beat the fused kernel on short blocks
             model.set_attn_implementation("eager")
@@ -83,8 +86,11 @@ class Learner:
     def loss(self, blocks: np.ndarray, model: Any = None) -> Tensor:
         """Nats for each token but a block's first, as (blocks, length - 1)."""
         ids = torch.as_tensor(blocks, dtype=torch.long, device=self.device)
+        inputs = {"input_ids": ids[:, :-1]}
+        if self.by_sentence:
+            inputs |= each_alone(inputs["input_ids"], self.model.config.bos_token_id or 0)
         with torch.autocast(self.device.type, self.dtype, enabled=self.dtype != torch.float32):
-            logits = (model or self.shared)(input_ids=ids[:, :-1], use_cache=False).logits
+            logits = (model or self.shared)(**inputs, use_cache=False).logits
         losses = cross_entropy(logits.flatten(0, 1).float(), ids[:, 1:].flatten(), reduction="none")
         return losses.view(len(ids), -1)
 
@@ -101,6 +107,14 @@ class Learner:
             optimiser.zero_grad()
         self.scaler.update()
         return loss.detach()
+
+
+def each_alone(ids: Tensor, start: int) -> dict[str, Tensor]:
+    """The positions and the mask under which what follows each `start` sees nothing before it."""
+    places = torch.arange(ids.shape[1], device=ids.device)
+    opened = (places * (ids == start)).cummax(1).values
+    unseen = (places < opened[..., None]) | (places > places[:, None])  # (blocks, queries, keys)
+    return {"position_ids": places - opened, "attention_mask": unseen[:, None] * _SHUT}
 
 
 def train(
@@ -162,6 +176,8 @@ def make_optimisers(model: Any, recipe: Recipe, layer_rate: float = 1) -> list[O
     in_layers = {
         modules[name].weight for name, role in find_roles(modules).items() if role == "mlp"
     }
+    for rival in (part for part in modules.values() if isinstance(part, RIVAL_LAYERS)):
+        in_layers |= {weight for weight in rival.parameters() if weight.ndim > 1}
     has_muon = recipe.optimiser == "Muon"
 
     groups: dict[type[Optimizer], dict[tuple[float, float], list[Tensor]]] = {}

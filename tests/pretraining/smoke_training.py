@@ -32,7 +32,7 @@ def trained(out, one, team=ALONE):
 @cache
 def smoke_tokens():
     one = plan("smoke")[0]
-    return tokenize(*load_text("smoke", one.text), one.recipe.length, one.text.by_sentence)
+    return tokenize(*load_text("smoke", one.text), one.recipe.length, one.recipe.by_sentence)
 
 
 def value(model, metric):

@@ -1,3 +1,5 @@
+from collections import Counter
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -102,6 +104,23 @@ def test_packing_keeps_every_line_and_character(tokenizer, monkeypatch):
     assert [tokenizer.decode(piece[1:]) for piece in pieces] == [f" {x.lower()}" for x in lines]
     blocks = tokens.pack(lines, tokenizer, length=7)
     assert blocks.ravel().tolist() == ids[: len(ids) - len(ids) % 7].tolist()
+
+
+@pytest.mark.parametrize("length", [5, 16, 64])
+def test_whole_packing_cuts_only_what_cannot_fit_and_loses_nothing(tokenizer, length):
+    start, blocks = tokenizer.bos_token_id, tokens.pack(LINES, tokenizer, length, whole=True)
+    lines = [(start, *ids) for ids in tokenizer(LINES, add_special_tokens=False).input_ids]
+    wanted = Counter(x[at : at + length] for x in lines for at in range(0, len(x), length))
+    found = Counter(
+        tuple(piece)
+        for row in blocks
+        for piece in np.split(row, np.flatnonzero(row == start))
+        if len(piece)
+    )
+    assert not wanted - found
+    for filler in found - wanted:
+        assert any(line[: len(filler)] == filler for line in lines)
+    assert length < 64 or blocks.size < 1.1 * sum(map(len, lines))
 
 
 def test_lines_are_cut_into_sentences_with_their_punctuation_joined_up():

@@ -15,10 +15,12 @@ from dyadlib import DyadLinear
 from dyadlib.lab import pretraining
 from dyadlib.lab.architectures import FAMILIES, build_model
 from dyadlib.lab.corpus import describe_words, grammar_corpus
+from dyadlib.lab.long_context import with_long_context
 from dyadlib.lab.pretraining import pretrain_all, pretrained_models
 from dyadlib.lab.pretraining_presets import plan
 from dyadlib.lab.run import Run
 from dyadlib.lab.team import ALONE
+from dyadlib.lab.tokens import pack
 from dyadlib.lab.training import Learner, train
 
 
@@ -33,8 +35,15 @@ def models(run):
 
 
 def next_token_loss(model, blocks):
-    ids = torch.as_tensor(blocks, dtype=torch.long)
-    return cross_entropy(model(ids).logits[:, :-1].flatten(0, 1), ids[:, 1:].flatten())
+    """Each sentence runs through the model as an input of its own, with no mask."""
+    ids, start = torch.as_tensor(blocks, dtype=torch.long), smoke_tokens().tokenizer.bos_token_id
+    logits = [
+        model(sentence[None]).logits[0]
+        for row in ids[:, :-1]
+        for sentence in row.tensor_split((row == start).nonzero()[:, 0])
+        if len(sentence)
+    ]
+    return cross_entropy(torch.cat(logits), ids[:, 1:].flatten())
 
 
 def test_saved_models_have_the_reported_loss(models):
@@ -50,6 +59,18 @@ def test_saved_models_have_the_reported_loss(models):
         layers = sum(isinstance(module, DyadLinear) for module in model.modules())
         expected = (0, False) if pretrained.arm.name == "dense" else (2, True)
         assert (layers, bool(pretrained.rows.backends[0])) == expected
+
+
+def test_the_long_context_stage_goes_on_from_each_model_and_keeps_its_columns(run, models):
+    for start, longer in zip(models[:4], with_long_context(run, models[:4]), strict=True):
+        assert (longer.recipe.length, longer.recipe.by_sentence) == (128, False)
+        assert longer.labels == start.labels and longer.result.builds_on == (start.result.key,)
+        ids = torch.as_tensor(pack(start.corpus.validation, start.tokenizer(), 128)).long()
+        for metric, one in {"loss before": start, "loss after": longer}.items():
+            loss = one.load()(ids, labels=ids).loss.item()
+            assert value(longer, metric) == pytest.approx(loss, rel=1e-4)
+        assert value(longer, "loss after") < value(longer, "loss before")
+    assert with_long_context(run, [longer]) == [longer]
 
 
 def test_saved_tokenizer_is_the_one_trained_on(models):
@@ -74,6 +95,7 @@ def test_training_equals_a_plain_loop_on_torchs_optimisers(tmp_path, only, optim
     one, text = smoke_plan(only, optimiser=optimiser), smoke_tokens()
     recipe = replace(one.recipe, steps=20, evaluate_every=100, weight_decay=1.0, decay_share=0.25)
     model = build_model(one.architecture.config(), one.arm)
+    model.config.bos_token_id = text.tokenizer.bos_token_id
     twin = copy.deepcopy(model)
     log = train(Learner(model, recipe), text, recipe, 3, tmp_path, only, ALONE)
 
@@ -82,7 +104,8 @@ def test_training_equals_a_plain_loop_on_torchs_optimisers(tmp_path, only, optim
 
     if optimiser == "Muon":
         inner = torch.optim.Muon(twin.model.layers.parameters(), weight_decay=1.0)
-        peaks = {inner: 0.02, adamw([twin.lm_head.weight], 1.0): 0.01}
+        rate = recipe.learning_rate
+        peaks = {inner: rate, adamw([twin.lm_head.weight], 1.0): recipe.embedding_share * rate}
     else:
         matrices, rest = ([p for p in twin.parameters() if (p.ndim > 1) == x] for x in (1, 0))
         peaks = dict.fromkeys([adamw(matrices, 1.0), adamw(rest, 0.0)], recipe.learning_rate)

@@ -158,7 +158,6 @@ def test_perplexity_has_the_paired_t_interval_and_needs_every_rival(tmp_path, cl
     dense, dyad = [4.0, 4.2, 4.1], [4.1, 4.31, 4.19]
     for arm, values in {"dense": dense, "IT-4": dyad, "narrow": [5, 5.2, 5.1], "IT-8": [9]}.items():
         losses(tmp_path, arm, values)
-        losses(tmp_path, arm, values, model="one block of width 32")
     found = claims()
     assert judged(found["perplexity"]) == {"OPT IT-4": FAILS, "OPT IT-8": UNKNOWN}
     ends = 100 * np.expm1(stats.ttest_rel(dyad, dense).confidence_interval())
