@@ -1,4 +1,4 @@
-"""Curves of explained effect: their rows, which docs/circuits.md lists, and their factors."""
+"""Curves of explained effect: their rows, which docs/formats.md lists, and their factors."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass

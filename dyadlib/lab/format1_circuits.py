@@ -1,4 +1,4 @@
-"""Format 1 of the circuits, as the rows that docs/circuits.md lists. `arm` is the version."""
+"""Format 1 of the circuits, as the rows that docs/formats.md lists. `arm` is the version."""
 
 from collections.abc import Iterator
 from typing import Any

@@ -1,7 +1,7 @@
 """Format 1 of sparse attention, as rows. The arms are original, control and sparse.
 
 `task` is empty, but for the record's variations of the recipe, such as "longer control".
-docs/sparse-attention.md lists the rows.
+docs/formats.md lists the rows.
 """
 
 from collections.abc import Iterator

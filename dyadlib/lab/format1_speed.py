@@ -1,4 +1,4 @@
-"""Format 1 of the studies "profiling" and "gpu", as the rows that docs/performance.md lists."""
+"""Format 1 of the studies "profiling" and "gpu", as the rows that docs/formats.md lists."""
 
 from collections.abc import Iterator
 from typing import Any

@@ -110,11 +110,13 @@ class Run:
         """Title a figure as `table` does, save figures/<name>.png and .pdf, and show it."""
         from matplotlib import pyplot
 
+        from dyadlib.lab.lettering import make_legible
+
         marks = sorted(self.samples if samples is None else set(samples))
         title = _marked(title, marks)
         width = int(fig.get_figwidth() * _TITLE_CHARACTERS_PER_INCH)
         fig.suptitle(textwrap.fill(title, width), parse_math=False)
-        _keep_dollars(fig)
+        make_legible(fig)
         png = _render(fig, format="png", dpi=200, metadata={"Title": title})
         fig.set_layout_engine("none")  # it is laid out now, which is half of the work
         pdf = _render(fig, format="pdf", metadata={"Title": title, "CreationDate": None})
@@ -174,15 +176,6 @@ def _sample_mark(samples: list[str]) -> str:
 
 def _marked(title: str, samples: list[str]) -> str:
     return f"{title} [{_sample_mark(samples)}]" if samples else title
-
-
-def _keep_dollars(fig: "Figure") -> None:
-    """No label is read as mathematics, but for the numbers on a logarithmic axis."""
-    from matplotlib.text import Text
-
-    for text in fig.findobj(Text):
-        if "$" in text.get_text() and not text.get_text().startswith(r"$\mathdefault{"):
-            text.set_parse_math(False)
 
 
 def _render(fig: "Figure", **options: Any) -> bytes:

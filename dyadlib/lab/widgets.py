@@ -13,6 +13,8 @@ import ipywidgets
 from matplotlib import pyplot
 from matplotlib.figure import Figure
 
+from dyadlib.lab.lettering import make_legible
+
 
 class View(NamedTuple):
     caption: str  # shown as plain text, so it may quote the reader
@@ -79,6 +81,7 @@ class Explorer:
         self.caption.value = f'<div style="white-space: pre-wrap">{html.escape(view.caption)}</div>'
         self.picture.layout.display = None if view.figure else "none"
         if view.figure:
+            make_legible(view.figure)
             buffer = io.BytesIO()
             view.figure.savefig(buffer, format="png", dpi=100)
             pyplot.close(view.figure)

@@ -4,11 +4,12 @@ It takes minutes, so it runs only when named. It needs the `lab` extra, playwrig
 
     pytest tests/browser/drive_jupyterlab.py
 
-Results go to runs/smoke, as a reader's would, and screenshots to runs/screenshots.
+It works in a copy of the notebooks and the manual. Screenshots go to runs/screenshots.
 """
 
 import json
 import os
+import re
 import secrets
 import shutil
 import socket
@@ -23,7 +24,6 @@ from playwright.sync_api import expect, sync_playwright
 ROOT = Path(__file__).resolve().parents[2]
 SLOW = 300_000  # ms
 SETTINGS = {
-    "docmanager-extension/plugin": {"autosave": False},  # the notebooks are tracked files
     "notebook-extension/tracker": {"windowingMode": "none"},
     "apputils-extension/notification": {"fetchNews": "false", "checkForUpdates": False},
 }
@@ -32,7 +32,15 @@ expect.set_options(timeout=60_000)
 
 
 @pytest.fixture(scope="module")
-def server(tmp_path_factory):
+def clone(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("clone")
+    for name in ("notebooks", "docs"):
+        shutil.copytree(ROOT / name, folder / name)
+    return folder
+
+
+@pytest.fixture(scope="module")
+def server(tmp_path_factory, clone):
     """As `make lab` starts it, but with settings of its own. Yields its address and its token."""
     home = tmp_path_factory.mktemp("jupyter")
     for name, values in SETTINGS.items():
@@ -46,7 +54,8 @@ def server(tmp_path_factory):
     with socket.create_server(("127.0.0.1", 0)) as free:
         port, token = free.getsockname()[1], secrets.token_hex()
     variables = {
-        **{name: value for name, value in os.environ.items() if name != "DYADLIB_OUT"},
+        **os.environ,
+        "DYADLIB_OUT": str(clone / "runs"),
         "DYADLIB_PRESET": "smoke",
         "JUPYTER_PREFER_ENV_PATH": "1",
         "JUPYTER_TOKEN": token,
@@ -59,7 +68,7 @@ def server(tmp_path_factory):
     command += ["--LabApp.default_url=/lab/tree/notebooks/00_start_here.ipynb"]
     command += ["--LabApp.extension_manager=readonly"]  # or it would ask PyPI for a list
     command += [f"--FileCheckpoints.checkpoint_dir={home / 'checkpoints'}"]
-    with subprocess.Popen(command, cwd=ROOT, env=variables) as process:
+    with subprocess.Popen(command, cwd=clone, env=variables) as process:
         try:
             while not is_listening(port):
                 assert process.poll() is None, "JupyterLab did not start"
@@ -100,11 +109,19 @@ def follow(page, name):
     expect(page.get_by_role("tab", name=f"{name}.ipynb")).to_have_attribute("aria-selected", "true")
 
 
-def run_all(page):
+def retype(page, old, new):
+    notebook(page).locator(".jp-CodeCell .cm-content", has_text=old).first.fill(new)
+
+
+def start_all(page):
     notebook(page).locator(".jp-InputPrompt").first.click()
     expect(page.locator("#jp-main-statusbar")).to_contain_text("(ipykernel) | Idle")
     page.get_by_role("menuitem", name="Run", exact=True).click()
     page.locator(".lm-Menu [data-command='runmenu:run-all']").click()
+
+
+def run_all(page):
+    start_all(page)
     running = notebook(page).locator(".jp-InputPrompt", has_text="*")
     running.first.wait_for(state="attached")
     expect(running).to_have_count(0, timeout=SLOW)
@@ -135,16 +152,21 @@ def slide(cell, index, keys):
         cell.locator(".noUi-handle").nth(index).press(key)
 
 
-def test_it_opens_at_the_findings_and_runs_in_this_environment(page):
+def test_opening_the_first_notebook_leaves_nothing_to_save(page):
+    expect(page.locator("#jp-main-statusbar")).to_contain_text("(ipykernel) | Idle")
+    page.wait_for_timeout(2000)  # the kernel's reply is written to the metadata after that
+    expect(page.locator(".lm-TabBar-tab.jp-mod-dirty")).to_have_count(0, timeout=1)
+
+
+def test_it_opens_at_the_findings_and_runs_in_this_environment(page, clone):
     expect(notebook(page).get_by_role("heading", name="Start here")).to_be_visible()
     photograph(page, notebook(page).locator(".jp-Cell").first, "00_opened")
     started = time.time()
     run_all(page)
     photograph(page, notebook(page).locator(".jp-RenderedImage img").first, "00_findings")
     for suffix in ("png", "pdf"):
-        figure = ROOT / "runs" / "smoke" / "figures" / f"start_here_recorded_findings.{suffix}"
+        figure = clone / "runs" / "figures" / f"start_here_recorded_findings.{suffix}"
         assert figure.stat().st_mtime > started
-    assert not (ROOT / "notebooks" / "runs").exists()
 
 
 def test_the_pattern(page):
@@ -153,6 +175,18 @@ def test_the_pattern(page):
     slide(cell, 0, ["ArrowRight"])
     expect(cell).to_contain_text("DT-4, 72 to 36: 1,296 weights")
     redrawn(page, cell, before, "01_pattern")
+
+
+def test_a_widget_outlives_a_reload_and_draws_sixteen_blocks(page):
+    """Of the last test's kernel. A reload loses unsaved outputs, so this saves them first."""
+    page.keyboard.press("Control+s")
+    expect(page.locator(".lm-TabBar-tab.lm-mod-current.jp-mod-dirty")).to_have_count(0)
+    page.reload()
+    cell = notebook(page).locator(".jp-CodeCell", has=page.locator(".jupyter-widgets"))
+    before = cell.locator("img").get_attribute("src")
+    slide(cell, 0, ["ArrowRight"] * 12)
+    expect(cell).to_contain_text("DT-16, 72 to 36: 480 weights")
+    redrawn(page, cell, before, "01_sixteen")
 
 
 def test_the_speed_up(page):
@@ -171,6 +205,9 @@ def test_the_sentence_pair(page):
     cell.get_by_role("button", name="Score").click()
     expect(cell).to_contain_text(sentence)
     redrawn(page, cell, before, "05_pair")
+    cell.get_by_label("wrong").fill(cell.get_by_label("right").input_value().upper())
+    cell.get_by_label("wrong").press("Enter")
+    expect(cell).to_contain_text("It is a tie for")
 
 
 def test_the_circuit(page):
@@ -178,3 +215,35 @@ def test_the_circuit(page):
     photograph(page, cell, "11_circuit_before")
     slide(cell, 0, ["ArrowLeft"])
     redrawn(page, cell, before, "11_circuit")
+    expect(cell).to_contain_text(
+        re.compile(r"kept, and (all|the strongest \d+) are drawn")
+    )
+
+
+def test_a_mistyped_parameter_gets_one_line(page):
+    follow(page, "02_mnist")
+    retype(page, "out = None", "preset, out = None, 5")
+    start_all(page)
+    complaint = notebook(page).locator("[data-mime-type='application/vnd.jupyter.stderr']")
+    expect(complaint).to_have_text("out must name a folder, not 5")
+
+
+def test_a_link_leads_to_its_section_of_the_manual(page):
+    follow(page, "09_compute_and_energy")
+    notebook(page).get_by_role("link", name="a counter can be read").click()
+    manual = page.locator(".jp-MarkdownViewer")
+    expect(manual.get_by_role("heading", name="measured joules")).to_be_in_viewport()
+
+
+@pytest.mark.parametrize("name", [path.name for path in sorted(ROOT.glob("notebooks/*.ipynb"))])
+def test_every_committed_table_fits_the_page(page, server, clone, name):
+    shutil.copy(ROOT / "notebooks" / name, clone / "notebooks" / f"as_{name}")
+    tab = page.context.browser.new_page(viewport={"width": 1200, "height": 1000})
+    tab.goto(f"{server[0]}/doc/tree/notebooks/as_{name}?token={server[1]}")
+    cells = json.loads((ROOT / "notebooks" / name).read_bytes())["cells"]
+    expect(tab.locator(".jp-Notebook:visible .jp-Cell")).to_have_count(len(cells))
+    tab.wait_for_timeout(1500)
+    too_wide = "all => all.filter(x => x.scrollWidth > x.clientWidth + 1).map(x => x.innerText)"
+    found = tab.locator(".jp-RenderedHTML:has(table)").evaluate_all(too_wide)
+    tab.close()
+    assert not [text[:80] for text in found]

@@ -70,7 +70,7 @@ def test_links_lead_somewhere(path):
         assert (path.parent / target).is_file(), target
         if anchor:
             headings = re.findall(r"^#+ (.*)", (path.parent / target).read_text("utf-8"), re.M)
-            assert anchor in [heading.lower().replace(" ", "-") for heading in headings]
+            assert anchor in [heading.replace(" ", "-") for heading in headings]
 
 
 def test_each_links_to_its_neighbours_and_the_first_to_all():

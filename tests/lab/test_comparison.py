@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 from scipy import stats
 
-from dyadlib.lab.comparison import compare, forest, means
+from dyadlib.lab.comparison import compare, forest, means, with_margin
 from dyadlib.lab.item_scores import mean_of_items
 from dyadlib.lab.style import looks
 
@@ -61,3 +61,21 @@ def test_no_two_arms_look_alike():
     arms = ["dense", "IT-4", "DYAD", "DT-8", "OT-2", *(f"mine {n}" for n in range(45))]
     assert len({tuple(look.values()) for look in looks(arms).values()}) == 50
     assert looks(arms)["IT-4"] == looks(["IT-4"])["IT-4"]
+
+
+@pytest.mark.parametrize(
+    ("metric", "more", "ends"),
+    [
+        ("accuracy", {}, (0, 100)),
+        ("score", {"measure": "F1"}, (0, 100)),
+        ("second score", {"measure": "MCC"}, (-100, 100)),
+        ("loss", {}, stats.t.interval(0.95, 1, 55, 20)),
+    ],
+)
+def test_an_interval_ends_where_its_scale_does(metric, more, ends):
+    rows = pd.DataFrame({"arm": "a", "seed": [0, 1], "metric": metric, "value": [35, 75], **more})
+    table = means(rows, metric, by=[])
+    assert (table.low.item(), table.high.item()) == pytest.approx(ends)
+    assert with_margin(table).item() == {"loss": "55.0 ±254.1"}.get(
+        metric, f"55.0 ({ends[0]:.1f}–100.0)"
+    )

@@ -1,14 +1,17 @@
 import csv
 import html
+import io
 import re
+import warnings
 
 import pandas as pd
 import pytest
 from markdown_it import MarkdownIt
-from matplotlib import pyplot
+from matplotlib import font_manager, pyplot
+from matplotlib.figure import Figure
 from PIL import Image
 
-from dyadlib.lab import tables
+from dyadlib.lab import lettering, tables
 from dyadlib.lab.data import DataSource
 from dyadlib.lab.files import bundled
 from dyadlib.lab.presets import resolve_preset
@@ -136,3 +139,20 @@ def test_every_published_row_has_a_status_and_a_source(name):
     table = published(name, unverified=True)
     assert set(table["status"]) <= {"reported", "derived", "unverified"}
     assert table["source"].notna().all()
+
+
+@pytest.mark.parametrize("has_font", [True, False])
+def test_letters_that_the_font_lacks_take_another_font_or_latin_letters(monkeypatch, has_font):
+    # Of matplotlib's own fonts, STIX has this hiragana letter, and none has the Chinese ones.
+    own = [x for x in font_manager.fontManager.ttflist if "mpl-data" in x.fname]
+    monkeypatch.setattr(font_manager.fontManager, "ttflist", own)
+    lettering._family_with.cache_clear()
+    name, shown = ("の model", "の model") if has_font else ("中文 model", "ZhongWen model")
+    figure = Figure()
+    axes = figure.subplots()
+    axes.barh([name], [1], label=name)
+    legend, title = axes.legend(), figure.suptitle(name)
+    lettering.make_legible(figure)
+    with warnings.catch_warnings(action="error"):  # matplotlib warns of each box that it draws
+        figure.savefig(io.BytesIO(), format="png")
+    assert {x.get_text() for x in (title, *legend.texts, *axes.get_yticklabels())} == {shown}

@@ -9,10 +9,9 @@ import torch
 from manual_pages import PAGES, ROOT, examples
 from tiny_architectures import tiny_config
 
-from dyadlib import DyadLinear, DyadMLP
+from dyadlib import DyadLinear
 from dyadlib.cli import build_parser
 from dyadlib.commands.reproduce import parse_value
-from dyadlib.lab import grammar
 from dyadlib.lab.arms import parse_arms
 from dyadlib.lab.circuit_prompts import own_task
 from dyadlib.lab.own_models import read_rows
@@ -27,7 +26,6 @@ def given(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     for part in toy_gpt2(positions=128):
         part.save_pretrained("gpt2")
-    (tmp_path / "my_text.txt").write_text(" ".join(grammar.sentences(60, seed=1)))
     monkeypatch.setattr("transformers.OPTConfig", partial(tiny_config, "opt"))
     return {
         "model": toy_gpt2(positions=16)[0],
@@ -41,19 +39,15 @@ def count(kind, model):
 
 
 LEAVES = {
-    "README.md": lambda names: count(DyadLinear, names["model"]) == 4,
-    "docs/layer.md": lambda names: (
-        isinstance(names["block"], DyadMLP) and count(DyadLinear, names["model"]) == 4
-    ),
+    "README.md": lambda names: count(DyadLinear, names["model"]) == 4 and names["loss"] < 1,
+    "docs/layer.md": lambda names: names["block"].up.is_int8,
     "docs/conversion.md": lambda names: (
-        len(names["losses"]) == len(names["batches"]) and count(DyadLinear, names["teacher"]) == 0
+        len(names["losses"]) == len(names["batches"]) and names["other"].config.gates["relative"]
     ),
-    "docs/notebooks.md": lambda names: (
-        len(parse_arms(names["arms"])) == 3 and len(names["accuracy"]) == 25
+    "docs/notebooks.md": lambda names: len(parse_arms(names["arms"])) == 3,
+    "docs/formats.md": lambda names: (
+        len(names["accuracy"]) == 25 and len(names["glue"]) and len(names["open_llm"])
     ),
-    "docs/glue.md": lambda names: "GLUE+" in set(names["results"].task),
-    "docs/open-llm.md": lambda names: "Open LLM" in set(names["results"].task),
-    "docs/sparse-attention.md": lambda names: names["other"].config.gates["relative"],
 }
 
 
@@ -98,15 +92,8 @@ def read_prompts(path):
     return task.scored + task.ranking
 
 
-@pytest.mark.parametrize(
-    ("page", "read"),
-    [
-        ("docs/blimp.md", read_pairs),
-        ("docs/circuits.md", read_prompts),
-        ("docs/energy.md", read_rows),
-    ],
-)
-def test_sample_files_are_read_whole(page, read, tmp_path):
-    (example,) = examples(page, "csv")
-    (path := tmp_path / "mine.csv").write_text(example)
-    assert len(read(path)) == len(example.splitlines()) - 1
+def test_sample_files_are_read_whole(tmp_path):
+    readers = read_pairs, read_rows, read_prompts
+    for read, example in zip(readers, examples("docs/data.md", "csv"), strict=True):
+        (path := tmp_path / "mine.csv").write_text(example)
+        assert len(read(path)) == len(example.splitlines()) - 1

@@ -14,9 +14,9 @@ def links(page):
 
 
 def anchors(page):
-    """As GitHub makes them from headings."""
+    """Those that GitHub and JupyterLab both make. The latter only turns spaces into hyphens."""
     headings = (text for tag, text in pairwise(tokens(page)) if tag.type == "heading_open")
-    return {re.sub(r"[^\w -]", "", each.content.lower()).replace(" ", "-") for each in headings}
+    return {x.content.replace(" ", "-") for x in headings if re.fullmatch("[a-z0-9 -]+", x.content)}
 
 
 @pytest.mark.parametrize("page", PAGES)

@@ -183,7 +183,7 @@ class WeightGrad {
 
 // In a narrow layer, passing blocks between cores costs more than multiplying them. So each task
 // sums a stretch of tokens alone. The stretches do not depend on the threads, nor does the result.
-constexpr Index kNarrowWeights = 1 << 15, kLeastNarrowTokens = 64, kMostStretches = 32;
+constexpr Index kNarrowWeights = 1 << 17, kLeastNarrowTokens = 64, kMostStretches = 32;
 
 template <class T>
 void narrow_weight_grad(const Call& call, const Shape& shape, const T* x, const T* dy,
