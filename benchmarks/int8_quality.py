@@ -57,9 +57,9 @@ if __name__ == "__main__":
         if not has_dyad_layers(model):
             ours = with_layers(model, lambda layer: DyadLinear.from_dense(layer, n_dyad=1))
         for arm, rounded in {
-            "freeze": freeze(ours, torch.int8),
-            "dense int8, a range for each token": with_layers(model, Int8Linear),
-            "dense int8, torch's quantize_dynamic": with_layers(model, by_torch),
+            "freeze, 8-bit inputs by token": freeze(ours, torch.int8),
+            "dense int8, 7-bit inputs by token": with_layers(model, Int8Linear),
+            "dense int8, 7-bit inputs by call (torch's default)": with_layers(model, by_torch),
         }.items():
             rise = (losses(rounded, blocks) - before).numpy()
             margin = stats.t.ppf(0.975, len(rise) - 1) * stats.sem(rise)

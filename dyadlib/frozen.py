@@ -1,5 +1,6 @@
 """`freeze`: pack a model's DYAD layers once, for inference on the CPU."""
 
+from collections import Counter
 from collections.abc import Callable
 from typing import Any, NoReturn, TypeVar
 
@@ -22,7 +23,7 @@ def freeze(model: Model, dtype: torch.dtype | None = None) -> Model:
     """Pack the weights of every DYAD layer, in place, and put the model in eval mode.
 
     The packed weights are the only copy, so they cannot go stale. `state_dict()` gives ordinary
-    ones, loading or casting packs anew, and a backward pass or a move off the CPU is refused.
+    ones, loading or casting packs anew, and training or a move off the CPU is refused.
     After an error the model is as it was. Returns the model.
 
     Args:
@@ -38,8 +39,10 @@ def freeze(model: Model, dtype: torch.dtype | None = None) -> Model:
         raise ValueError("nothing to freeze: the model has no DYAD layer, so convert it first")
     from dyadlib.kernels import flop_formulas  # noqa: F401 (or a FLOP counter would count 0)
 
-    states = []
+    states, holders = [], Counter(x for part in model.modules() for x in part.parameters(False))
     for name, layer in layers.items():
+        if any(holders[x] > 1 for x in layer.parameters()):
+            raise ValueError(f"cannot freeze {name}: another module holds its weight or bias too")
         plain, is_int8 = layer, dtype is torch.int8
         if isinstance(layer, FrozenDyadLinear):
             plain, is_int8 = layer.thawed(), is_int8 or layer.is_int8
@@ -52,10 +55,12 @@ def freeze(model: Model, dtype: torch.dtype | None = None) -> Model:
     return model.eval()
 
 
-def _packed_state(layer: DyadLinear, is_int8: bool, name: str) -> dict[str, Any]:
+def _packed_state(
+    layer: DyadLinear, is_int8: bool, name: str, dtype: torch.dtype | None = None
+) -> dict[str, Any]:
     if reason := _obstacle(layer, is_int8):
         raise ValueError(f"cannot freeze {name}: {reason}")
-    dtype, chosen = layer.weight.dtype, extension.chosen
+    dtype, chosen = dtype or layer.weight.dtype, extension.chosen
     stored = torch.int8 if is_int8 else torch.float32 if dtype is torch.float16 else dtype
     tile = TileShape(*extension.TILE_SHAPES[extension.INSTRUCTION_SETS[chosen]])
     with torch.inference_mode(False):  # so that the layer also runs outside that mode
@@ -76,7 +81,7 @@ def _obstacle(layer: DyadLinear, is_int8: bool) -> str | None:
         return "it has no weights"
     if is_int8 and layer.pattern.block_in > MOST_INT8_BLOCK:
         return f"int8 sums could overflow with over {MOST_INT8_BLOCK:,} inputs a block"
-    if is_int8 and not layer.weight.isfinite().all():
+    if is_int8 and not layer.weight.detach().isfinite().all():
         return "its weight holds NaN or inf"
     return extension.missing or None
 
@@ -113,19 +118,19 @@ class FrozenDyadLinear(DyadLinear):
             raise RuntimeError(_GONE)
         super().__setattr__(name, value)
 
-    def thawed(self) -> DyadLinear:
+    def thawed(self, dtype: torch.dtype | None = None) -> DyadLinear:
         """A new, ordinary layer with the weights that this one multiplies by."""
-        pattern, bias = self.pattern, self.packed.bias
+        pattern, bias, dtype = self.pattern, self.packed.bias, dtype or self.dtype
         options: Any = {"n_dyad": pattern.n_dyad, "variant": pattern.variant}
         layer = DyadLinear(*pattern.sizes[:2], bias is not None, "meta", **options)
-        layer.weight = nn.Parameter(self.packed.unpacked().to(self.dtype))
+        layer.weight = nn.Parameter(self.packed.unpacked().to(dtype))
         if bias is not None:
-            layer.bias = nn.Parameter(bias.to(self.dtype, copy=True))
+            layer.bias = nn.Parameter(bias.to(dtype, copy=True))
         layer._mark_variant()
         return layer
 
-    def _repack(self, layer: DyadLinear) -> None:
-        vars(self).update(_packed_state(layer, self.is_int8, "the layer again"))
+    def _repack(self, layer: DyadLinear, dtype: torch.dtype | None = None) -> None:
+        vars(self).update(_packed_state(layer, self.is_int8, "the layer again", dtype))
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> "FrozenDyadLinear":
         probe = fn(self.packed.scales.new_empty(0, dtype=self.dtype))
@@ -137,17 +142,19 @@ class FrozenDyadLinear(DyadLinear):
         self.thawed().requires_grad_(False)._save_to_state_dict(*arguments)
 
     def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *rest: Any) -> None:  # type: ignore[override]
-        layer = self.thawed()
+        layer, is_named = self.thawed(), any(key.startswith(prefix) for key in state_dict)
         layer._load_state_dict_pre_hooks = self._load_state_dict_pre_hooks
         layer._load_from_state_dict(state_dict, prefix, *rest)
-        self._repack(layer)
+        if is_named:  # a trip through half precision rounds
+            self._repack(layer)
 
     def __getstate__(self) -> dict[str, Any]:
-        return super().__getstate__() | {"packed": self.thawed()}  # another CPU packs otherwise
+        # Unpacked, since another CPU packs otherwise.
+        return super().__getstate__() | {"packed": self.thawed(torch.float32)}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         nn.Module.__setstate__(self, state)
-        self._repack(state["packed"])
+        self._repack(state["packed"], self.dtype)
 
     def extra_repr(self) -> str:
         stored = "int8" if self.is_int8 else str(self.dtype).removeprefix("torch.")
@@ -165,7 +172,7 @@ class _Unreadable(Tensor):
     def __torch_function__(
         cls, function: Any, types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
-        if function.__name__ == "__set__":  # as in `weight.data = ...`
+        if function.__name__ in ("__set__", "requires_grad_"):  # as in `weight.data = ...`
             raise RuntimeError(_GONE)
         return torch._C._disabled_torch_function_impl(function, types, args, kwargs or {})
 

@@ -9,9 +9,9 @@ from torch import Tensor
 from dyadlib.kernels import extension, native, operands, record
 from dyadlib.kernels.activations import ACTIVATIONS
 
-TRAINING_REFUSED = (
-    "a frozen DYAD layer has no gradients: train before `freeze`, or load this model's state dict "
-    "into one that is not frozen"
+_TRAINING_REFUSED = (
+    "a frozen DYAD layer has no gradients: keep it in eval mode, and to train it, load its state "
+    "dict into a model that is not frozen"
 )
 
 
@@ -19,8 +19,10 @@ def run(x: Tensor, layers: Sequence[Any], activation: str = "relu") -> Tensor:
     """`layers` are frozen: one, or up and down, or up, gate and down, for which `fit` holds."""
     first = layers[0]
     operands.check_input(x, first.pattern.in_features)
-    dtype = first.dtype
-    if torch._C._is_any_autocast_enabled() and torch.is_autocast_enabled("cpu"):
+    if first.training and torch.is_grad_enabled():
+        _refuse()
+    dtype, may_cast = first.dtype, torch._C._is_any_autocast_enabled() and x.dtype in native.DTYPES
+    if may_cast and torch.is_autocast_enabled("cpu"):
         x, dtype = x.to(dtype), torch.get_autocast_dtype("cpu")
     if x.dtype is not first.dtype:
         raise RuntimeError(f"the input has dtype {x.dtype} but the frozen layer has {first.dtype}")
@@ -64,7 +66,7 @@ def _product(
 
 
 def _refuse(*_: Any) -> NoReturn:
-    raise RuntimeError(TRAINING_REFUSED)
+    raise RuntimeError(_TRAINING_REFUSED)
 
 
 # The refusal is an operator too, since torch.compile traces a backward pass that may never run.

@@ -89,7 +89,9 @@ def _onnx(blocks: Sequence[Any], quantised: bool) -> Served:
             before = logging.root.manager.disable
             logging.disable(logging.WARNING)  # its advice to preprocess a graph that needs none
             try:
-                quantize_dynamic(model, path := Path(folder, "int8.onnx"), per_channel=True)
+                # With all eight bits its sums saturate on CPUs without VNNI.
+                path = Path(folder, "int8.onnx")
+                quantize_dynamic(model, path, per_channel=True, reduce_range=True)
             finally:
                 logging.disable(before)
             content = path.read_bytes()

@@ -22,6 +22,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils._pytree import tree_leaves, tree_map_only
 from torch.utils.flop_counter import FlopCounterMode
 
+from dyadlib.frozen import FrozenDyadLinear
 from dyadlib.kernels import dispatch, flop_formulas, native_operator, operands, plain_torch
 from dyadlib.lab.fastest_dense import FastestLinear
 from dyadlib.layer import DyadLinear
@@ -126,7 +127,11 @@ def _twin(model: nn.Module, stand_in: Callable[[Tensor], Tensor], is_fake: bool)
     tensors = [*model.parameters(), *model.buffers(), *filter(torch.is_tensor, loose)]
     twin: Any = copy.deepcopy(model, {id(tensor): stand_in(tensor) for tensor in tensors})
     for original, module in zip(model.modules(), twin.modules(), strict=True):
-        if isinstance(original, DyadLinear):
+        if isinstance(original, FrozenDyadLinear):
+            module.forward = _twin(
+                original.thawed().requires_grad_(False), stand_in, is_fake
+            ).forward
+        elif isinstance(original, DyadLinear):
             # A fused block sees this `forward`, and then calls its layers one by one.
             product = native_operator.linear if _runs_natively(original) else plain_torch.linear
             module.forward = partial(_dyad_forward, product, module)

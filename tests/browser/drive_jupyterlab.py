@@ -215,9 +215,7 @@ def test_the_circuit(page):
     photograph(page, cell, "11_circuit_before")
     slide(cell, 0, ["ArrowLeft"])
     redrawn(page, cell, before, "11_circuit")
-    expect(cell).to_contain_text(
-        re.compile(r"kept, and (all|the strongest \d+) are drawn")
-    )
+    expect(cell).to_contain_text(re.compile(r"kept, and (all|the strongest \d+) are drawn"))
 
 
 def test_a_mistyped_parameter_gets_one_line(page):

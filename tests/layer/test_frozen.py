@@ -184,6 +184,8 @@ def test_loading_and_casting_pack_anew(stored):
         (lambda layer: layer.weight.data.zero_(), "only in packed form"),
         (lambda layer: setattr(layer.bias, "data", torch.ones(8)), "only in packed form"),
         (lambda layer: setattr(layer, "bias", nn.Parameter(torch.ones(8))), "only in packed form"),
+        (lambda layer: layer.weight.requires_grad_(), "only in packed form"),
+        (lambda layer: copy.deepcopy(layer).train()(torch.ones(8)), "no gradients"),
         (lambda layer: layer.reset_parameters(), "only in packed form"),
         (lambda layer: layer.to("meta"), "CPU alone"),
         (lambda layer: layer.double(), "no kernel for torch.float64"),
@@ -213,6 +215,24 @@ def test_a_refusal_leaves_the_whole_model_as_it_was():
         freeze(model, torch.float16)
     with pytest.raises(ValueError, match="could overflow"):
         freeze(DyadLinear(4 * 32_769, 4), torch.int8)
+
+
+def test_tied_weights_are_refused_and_a_shared_layer_is_not():
+    first, second = DyadLinear(8, 8), DyadLinear(8, 8)
+    second.weight = first.weight
+    with pytest.raises(ValueError, match="another module holds"):
+        freeze(nn.Sequential(first, second))
+    assert freeze(nn.Sequential(first, first))[1].packed_bytes
+
+
+@pytest.mark.parametrize("stored", STORED)
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+def test_half_precision_survives_a_copy_and_an_unrelated_load(stored, dtype):
+    with torch.inference_mode():
+        model, x = nn.Sequential(DyadLinear(256, 256, dtype=dtype)), torch.randn(9, 256).to(dtype)
+    before = freeze(model, stored)(x)
+    model.load_state_dict({}, strict=False)
+    assert torch.equal(model(x), before) and torch.equal(copy.deepcopy(model)(x), before)
 
 
 def test_freezing_twice_and_counting():

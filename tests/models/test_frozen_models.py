@@ -9,8 +9,9 @@ from tiny_architectures import inputs_for, tiny_model
 from torch import nn
 from transformers import AutoModelForCausalLM
 
-from dyadlib import convert, freeze, fuse
+from dyadlib import convert, distill, freeze, fuse
 from dyadlib.frozen import FrozenDyadLinear
+from dyadlib.lab.flops import count_flops
 
 
 def logits(model):
@@ -50,3 +51,12 @@ def test_with_torchs_quantiser_on_the_dense_layers(ours_first):
     assert type(block.fc1) is FrozenDyadLinear and block.fc1.is_int8
     assert block.self_attn.q_proj.weight().dtype is torch.qint8
     assert (logits(model) - expected).norm() < 0.05 * expected.norm()
+
+
+def test_its_flops_are_counted_and_distilling_it_is_refused():
+    teacher = tiny_model("opt")
+    model = convert(copy.deepcopy(teacher))
+    before = count_flops(model, 8)
+    assert count_flops(freeze(model), 8) == before
+    with pytest.raises(ValueError, match="frozen"):
+        distill(model, teacher, [inputs_for(model)])

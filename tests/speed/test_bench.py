@@ -79,8 +79,7 @@ def test_every_deployed_peer_computes_the_dense_blocks(dtype):
     assert any("ONNX Runtime" in name for name in found) and len(found) > 1
     for name, way in found.items():
         y = way(x if dtype is torch.int8 else x.to(dtype))
-        # Without VNNI, ONNX Runtime's sums of two products can saturate.
-        most = {torch.float32: 1e-5, torch.bfloat16: 0.02, torch.int8: 0.3}[dtype]
+        most = {torch.float32: 1e-5, torch.bfloat16: 0.02, torch.int8: 0.05}[dtype]
         assert (y - expected).norm() < most * expected.norm(), name
 
 

@@ -4,6 +4,7 @@ from typing import Any
 
 from torch import nn
 
+from dyadlib.frozen import FrozenDyadLinear
 from dyadlib.models.layers import is_pretrained_model
 from dyadlib.models.targets import listing
 
@@ -51,6 +52,7 @@ def _check_plain(student: nn.Module) -> None:
             for name, module in student.named_modules()
             if hasattr(module, "_packed_params") or hasattr(module, "qweight")
         ],
+        "frozen": [name for name, x in student.named_modules() if isinstance(x, FrozenDyadLinear)],
         "sharded": [name for name, x in parameters.items() if hasattr(x, "_fsdp_flattened")],
     }
     for cause, names in causes.items():
