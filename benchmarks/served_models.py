@@ -16,6 +16,7 @@ from transformers import AutoModelForCausalLM, LlamaConfig, OPTConfig
 
 from dyadlib import convert, freeze, fuse
 from dyadlib.lab import machine
+from dyadlib.lab.loading import CACHE
 from dyadlib.lab.timing import interleave, keep_freed_memory
 
 PROMPT, DECODED, ROUNDS = 256, 16, 7
@@ -54,7 +55,7 @@ def served(dense, is_dyad: bool, is_int8: bool):
 
 def decode(model, cache, token):
     for _ in range(DECODED):
-        model(token, past_key_values=cache)
+        model(token, **{CACHE: cache})
     cache.crop(-DECODED)
 
 
@@ -72,7 +73,7 @@ if __name__ == "__main__":
         }
         reading = {arm: partial(model, ids, logits_to_keep=1) for arm, model in arms.items()}
         writing = {
-            arm: partial(decode, model, reading[arm]().past_key_values, ids[:, :1])
+            arm: partial(decode, model, getattr(reading[arm](), CACHE), ids[:, :1])
             for arm, model in arms.items()
         }
         prompts, steps = interleave(reading, 0, ROUNDS), interleave(writing, 0, ROUNDS)

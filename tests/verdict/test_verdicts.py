@@ -71,6 +71,7 @@ def claims(notebook, tmp_path):
         evidence = notebook["read_evidence"](tmp_path)
         scores = notebook["scores_in"](evidence)
         found = notebook["quality_claims"](scores) | notebook["own_questions"](scores)
+        found |= notebook["margin_claims"](scores)
         found |= notebook["cost_claims"](evidence) | notebook["circuit_claims"](evidence)
         assert len(notebook["summary"](found)) == len(found)
         return found
@@ -91,9 +92,15 @@ def test_the_whole_interval_decides(tmp_path, claims, dyad, expected):
     gaps = (np.arange(2000) < 20 * dyad) - 0.9 * (np.arange(2000) < 1600)
     margin = stats.norm.ppf(0.975) * stats.sem(gaps) / 0.8
     assert case.ours == pytest.approx(100 * (dyad / 80 + np.array([0, -margin, margin])))
-    assert case.details["margin kept"].startswith(f"{100 * (dyad - 54) / 26:.1f} (")
+    (kept,) = found.pop("blimp_margin").cases
+    assert kept.ours == pytest.approx(100 * (dyad - 54 + 80 * np.array([0, -margin, margin])) / 26)
     assert case.published == pytest.approx(100 * 60.47 / 59.16)
     assert {(claim.verdict(), len(claim.cases)) for claim in found.values()} == {(UNKNOWN, 0)}
+
+
+def test_nearly_constant_answers_pass_on_the_score_and_fail_on_the_margin(tmp_path, claims):
+    grammar(tmp_path, dense=59, IT_4=55)
+    assert (claims()["blimp"].verdict(), claims()["blimp_margin"].verdict()) == (HOLDS, FAILS)
 
 
 @pytest.mark.parametrize(("dense", "floor"), [(53, 54), (55, 54), (51, 40), (80, None)])

@@ -9,7 +9,7 @@ namespace dyad::DYAD_ISA {
 constexpr int kTileRows = 6;
 constexpr int kTileWidth = kTileVectors * kLanes;
 constexpr int kMaxSegments = 3;
-constexpr int kPrefetchedFloats = 512;
+constexpr int kPrefetchedFloats = 2048;
 
 // Where the scalar of row r at step k lies.
 enum class Layout {
@@ -61,7 +61,8 @@ void tile(const Operands& operands, Index first_row, Index vector_offset, float*
       Vec loaded[Vectors];
       DYAD_UNROLL for (int v = 0; v < Vectors; ++v)
         loaded[v] = Step::vector(vectors + k * vector_pitch + v * Step::kFloats);
-      if constexpr (L == Layout::by_token)
+      // One row that only streams whole vectors is quicker with the hardware's prefetcher alone.
+      if constexpr (L == Layout::by_token && (Rows > 1 || Step::kFloats < kLanes))
         DYAD_UNROLL for (int ahead = 0; ahead < Vectors * Step::kFloats; ahead += kLineFloats)
           prefetch(vectors, k * vector_pitch + ahead + kPrefetchedFloats);
       DYAD_UNROLL for (int r = 0; r < Rows; ++r) {
