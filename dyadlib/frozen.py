@@ -166,7 +166,7 @@ class _Unreadable(Tensor):
 
     @staticmethod
     def __new__(cls, shape: tuple[int, ...], dtype: torch.dtype) -> "_Unreadable":
-        return Tensor._make_wrapper_subclass(cls, shape, dtype=dtype, device="cpu")
+        return Tensor._make_wrapper_subclass(cls, shape, dtype=dtype, device=torch.device("cpu"))
 
     @classmethod
     def __torch_function__(

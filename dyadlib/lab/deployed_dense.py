@@ -53,7 +53,7 @@ def _packed(blocks: Sequence[Any], pack: Callable[[nn.Linear, bool], Served]) ->
 
 def _onednn(layer: nn.Linear, relu: bool, tokens: int, dtype: Any = torch.float32) -> Served:
     weight = torch.ops.mkldnn._reorder_linear_weight(layer.weight.detach().to(dtype), tokens)
-    rest = layer.bias.detach().to(dtype), "relu" if relu else "none", [], ""
+    rest: Any = layer.bias.detach().to(dtype), "relu" if relu else "none", [], ""
     return lambda x: torch.ops.mkldnn._linear_pointwise(x, weight, *rest)
 
 

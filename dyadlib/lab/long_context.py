@@ -28,8 +28,8 @@ def _lengthened(run: Run, start: Pretrained) -> Pretrained:
     old = start.recipe
     length = min(_LONGER * old.length, start.config.max_position_embeddings)
     steps = math.ceil(_SHARE_OF_STEPS * (old.steps or 0)) or 1
-    changes = {"length": length, "batch": max(1, old.batch * old.length // length)}
-    recipe = replace(old, by_sentence=False, steps=steps, epochs=None, **changes)
+    batch = max(1, old.batch * old.length // length)
+    recipe = replace(old, by_sentence=False, length=length, batch=batch, steps=steps, epochs=None)
     recipe = replace(recipe, learning_rate=_SHARE_OF_RATE * old.learning_rate, evaluate_every=steps)
     job = run.job("long_context")(_read_on)
     result = job.result(recipe, start)  # in this order, its columns are those of `start`

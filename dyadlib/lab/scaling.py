@@ -12,7 +12,7 @@ from scipy.interpolate import PchipInterpolator
 from dyadlib.lab.comparison import curves, means
 from dyadlib.lab.pretraining_presets import Plan
 
-ARMS = ("dense", "IT-4", "narrow")
+ARMS = ("dense", "IT-4", "narrow")  # and any of the reader's own
 SHARES = {"smoke": (2 / 3,), "cpu": (1 / 9, 1 / 3)}  # of the preset's steps
 _LEAST_STEPS = 60  # a share of fewer might not beat token frequencies
 _WHO = ["model", "arm", "steps"]
@@ -24,16 +24,15 @@ def shorter_plans(preset: str, plans: Sequence[Plan]) -> list[Plan]:
         replace(one, recipe=replace(one.recipe, steps=round(share * (one.recipe.steps or 0))))
         for share in SHARES.get(preset, ())
         for one in plans
-        if one.arm.name in ARMS
-        and one.model == "NanoChat"
-        and (one.recipe.steps or 0) >= _LEAST_STEPS
+        if one.model == "NanoChat" and (one.recipe.steps or 0) >= _LEAST_STEPS
+        if one.arm.name in ARMS or not (one.arm.is_stock or one.arm.is_rival)
     ]
 
 
 def with_compute(rows: pd.DataFrame, costs: pd.DataFrame) -> pd.DataFrame:
     """The rows of the arms with several budgets, and what their steps cost by `step_costs`."""
     a_step = costs.pivot_table("value", _WHO[:2], "metric")
-    rows = rows[rows.arm.isin(ARMS)].join(a_step, on=_WHO[:2], how="inner")
+    rows = rows.join(a_step, on=_WHO[:2], how="inner")
     rows = rows[rows.groupby(_WHO[:2]).steps.transform("nunique") > 1]
     flops, seconds = (rows.steps * rows[f"step {unit}"] for unit in ("FLOPs", "seconds"))
     return rows.assign(TFLOPs=flops / 1e12, minutes=seconds / 60)

@@ -75,7 +75,7 @@ def test_stored_scores_outlive_the_weights(smoke, tmp_path, capsys):
     shutil.copytree(smoke["run"].out / "results", tmp_path / "results")
     run_notebook("glue_plus", tmp_path, "fine_tune =", arms={"mine": Thin}, tasks="MRPC")
     printed = capsys.readouterr().out
-    assert (printed.count("reused  "), printed.count("ran  ")) == (4, 0)
+    assert (printed.count("reused  "), printed.count("ran  ")) == (6, 0)
 
 
 def test_a_named_converted_model_learns_a_task_and_its_path_is_not_stored(tmp_path):

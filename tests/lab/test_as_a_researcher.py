@@ -59,7 +59,7 @@ def test_its_parameters_and_flops_are_counted_and_the_sweep_has_both_arms(out):
     assert saved["parameters"] == 2 * (32 * 128 - RANK * (32 + 128))
     assert saved["training FLOPs"] == 6 * saved["parameters"] * 60 * 8 * 31
 
-    swept = load_results(out, "pretraining").query("model != 'NanoChat'")
+    swept = load_results(out, "width_sweep")
     flops = swept.pivot_table("value", ["arm", "width"], "metric")["training FLOPs"]
     assert flops["mine", 32] < flops["dense", 32] < flops["dense", 64]
     assert flops["mine", 32] < flops["mine", 64] < flops["dense", 64]

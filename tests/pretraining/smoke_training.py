@@ -8,6 +8,7 @@ from unittest import mock
 
 import torch
 from torch.distributed.tensor import DTensor
+from torch.nn.functional import cross_entropy
 
 from dyadlib.lab.pretraining import load_text, pretrain_all
 from dyadlib.lab.pretraining_presets import plan
@@ -33,6 +34,18 @@ def trained(out, one, team=ALONE):
 def smoke_tokens():
     one = plan("smoke")[0]
     return tokenize(*load_text("smoke", one.text), one.recipe.length, one.recipe.by_sentence)
+
+
+def next_token_loss(model, blocks):
+    """Each sentence runs through the model as an input of its own, with no mask."""
+    ids, start = torch.as_tensor(blocks, dtype=torch.long), smoke_tokens().tokenizer.bos_token_id
+    logits = [
+        model(sentence[None]).logits[0]
+        for row in ids[:, :-1]
+        for sentence in row.tensor_split((row == start).nonzero()[:, 0])
+        if len(sentence)
+    ]
+    return cross_entropy(torch.cat(logits), ids[:, 1:].flatten())
 
 
 def value(model, metric):

@@ -16,6 +16,7 @@ from smoke_training import (
     STEPS,
     assert_same,
     interrupt,
+    next_token_loss,
     smoke_plan,
     smoke_tokens,
     trained,
@@ -116,8 +117,7 @@ def assert_matches(ours, theirs):
     files = [{path.name: path for path in model.folder.iterdir()} for model in (ours, theirs)]
     assert files[0].keys() == files[1].keys()
     assert files[0]["config.json"].read_text() == files[1]["config.json"].read_text()
-    ids = torch.as_tensor(smoke_tokens().validation, dtype=torch.long)
-    loss = ours.load()(ids, labels=ids).loss.item()
+    loss = next_token_loss(ours.load(), smoke_tokens().validation).item()
     assert loss == pytest.approx(value(ours, "validation loss"), rel=1e-5)
 
 

@@ -7,8 +7,15 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-from smoke_training import assert_same, smoke_plan, smoke_tokens, trained, value, watching
-from torch.nn.functional import cross_entropy
+from smoke_training import (
+    assert_same,
+    next_token_loss,
+    smoke_plan,
+    smoke_tokens,
+    trained,
+    value,
+    watching,
+)
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from dyadlib import DyadLinear
@@ -32,18 +39,6 @@ def run(tmp_path_factory):
 @pytest.fixture(scope="module")
 def models(run):
     return [model for family in FAMILIES for model in pretrained_models(run, family)]
-
-
-def next_token_loss(model, blocks):
-    """Each sentence runs through the model as an input of its own, with no mask."""
-    ids, start = torch.as_tensor(blocks, dtype=torch.long), smoke_tokens().tokenizer.bos_token_id
-    logits = [
-        model(sentence[None]).logits[0]
-        for row in ids[:, :-1]
-        for sentence in row.tensor_split((row == start).nonzero()[:, 0])
-        if len(sentence)
-    ]
-    return cross_entropy(torch.cat(logits), ids[:, 1:].flatten())
 
 
 def test_saved_models_have_the_reported_loss(models):

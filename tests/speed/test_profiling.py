@@ -128,7 +128,7 @@ def test_peak_memory_holds_weights_gradients_and_both_moments():
 
 
 def test_this_run_and_the_record_have_the_same_rows(notebook):
-    ours, record = load_results(notebook["run"].out), load_results(study="profiling")
+    ours, record = load_results(notebook["run"].out, "profiling"), load_results(study="profiling")
 
     def kinds(rows):
         rows = rows[(rows.task != "") & (rows.task != "memory") | (rows.arm == "IT-4")]
