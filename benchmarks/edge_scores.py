@@ -25,7 +25,7 @@ NAMES = "Adam Alice Anna Ben David Emma Jack Jane John Kate Laura Mark Mary Paul
 
 
 def ioi(rng: Random) -> Prompt:
-    subject, indirect, *others = rng.sample(NAMES.split(), 5)
+    subject, indirect, *others = rng.sample(NAMES.split(), 5)  # new names: the costliest twin
     sentence = "Then, {} and {} went to the store. {} gave a drink to".format
     clean = sentence(*rng.sample([subject, indirect], 2), subject)
     return Prompt(clean, sentence(*others), (f" {indirect}",), (f" {subject}",))

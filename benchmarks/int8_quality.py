@@ -9,26 +9,19 @@ WikiText-2's validation split, and the rises are paired by block, with 95% inter
 
 import argparse
 import copy
-import warnings
 
 import torch
 from scipy import stats
-from torch import nn
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from dyadlib import DyadLinear, densify, freeze
+from dyadlib.lab.deployed_dense import torch_int8
 from dyadlib.lab.fitting_text import shuffled, wikitext
 from dyadlib.lab.int8 import Int8Linear
 from dyadlib.lab.versions import block_layers, has_dyad_layers
 from dyadlib.models.layers import as_linear, swap
 
 BLOCK = 64
-
-
-def by_torch(layer: nn.Linear) -> nn.Module:
-    how = {nn.Linear: torch.ao.quantization.per_channel_dynamic_qconfig}
-    with warnings.catch_warnings(action="ignore"):  # it is deprecated
-        return torch.ao.quantization.quantize_dynamic(nn.Sequential(layer), how)
 
 
 def with_layers(model, make):
@@ -53,13 +46,14 @@ if __name__ == "__main__":
         blocks = shuffled(wikitext(AutoTokenizer.from_pretrained(name), BLOCK).fit)[: args.blocks]
         before = losses(model, blocks)
         print(f"{name}: {before.mean():.4f} nats a token in float32, on {len(blocks)} blocks")
-        ours = copy.deepcopy(model)
-        if not has_dyad_layers(model):
+        if has_dyad_layers(model):
+            ours = copy.deepcopy(model)
+        else:
             ours = with_layers(model, lambda layer: DyadLinear.from_dense(layer, n_dyad=1))
         for arm, rounded in {
             "freeze, 8-bit inputs by token": freeze(ours, torch.int8),
             "dense int8, 7-bit inputs by token": with_layers(model, Int8Linear),
-            "dense int8, 7-bit inputs by call (torch's default)": with_layers(model, by_torch),
+            "dense int8, 7-bit inputs by call (torch's default)": with_layers(model, torch_int8),
         }.items():
             rise = (losses(rounded, blocks) - before).numpy()
             margin = stats.t.ppf(0.975, len(rise) - 1) * stats.sem(rise)

@@ -16,6 +16,7 @@ from transformers import AutoModelForCausalLM, LlamaConfig, OPTConfig
 
 from dyadlib import convert, freeze, fuse
 from dyadlib.lab import machine
+from dyadlib.lab.deployed_dense import by_onednn
 from dyadlib.lab.loading import CACHE
 from dyadlib.lab.timing import interleave, keep_freed_memory
 
@@ -33,11 +34,6 @@ CONFIGS = {
 }
 
 
-def packed(layer: nn.Linear):
-    weight = torch.ops.mkldnn._reorder_linear_weight(layer.weight.detach(), PROMPT)
-    return lambda x: torch.ops.mkldnn._linear_pointwise(x, weight, layer.bias, "none", [], "")
-
-
 def served(dense, is_dyad: bool, is_int8: bool):
     model = copy.deepcopy(dense)
     if is_dyad:
@@ -49,7 +45,7 @@ def served(dense, is_dyad: bool, is_int8: bool):
             return torch.ao.quantization.quantize_dynamic(model, {nn.Linear}, inplace=True)
     for layer in model.modules():
         if type(layer) is nn.Linear:
-            layer.forward = packed(layer)
+            layer.forward = by_onednn(layer, relu=False, tokens=PROMPT)
     return model
 
 

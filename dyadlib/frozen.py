@@ -43,10 +43,10 @@ def freeze(model: Model, dtype: torch.dtype | None = None) -> Model:
     for name, layer in layers.items():
         if any(holders[x] > 1 for x in layer.parameters()):
             raise ValueError(f"cannot freeze {name}: another module holds its weight or bias too")
-        plain, is_int8 = layer, dtype is torch.int8
-        if isinstance(layer, FrozenDyadLinear):
-            plain, is_int8 = layer.thawed(), is_int8 or layer.is_int8
-        states.append(_packed_state(plain, is_int8, name or "the layer"))
+        plain, is_int8, own = layer, dtype is torch.int8, None
+        if isinstance(layer, FrozenDyadLinear):  # a trip through half precision would round
+            plain, is_int8, own = layer.thawed(torch.float32), is_int8 or layer.is_int8, layer.dtype
+        states.append(_packed_state(plain, is_int8, name or "the layer", own))
     for layer, state in zip(layers.values(), states, strict=True):
         layer._parameters.clear()
         layer._buffers.clear()
@@ -99,7 +99,7 @@ class FrozenDyadLinear(DyadLinear):
 
     @property
     def kind(self) -> tuple[Any, ...]:
-        return self.dtype, self.is_int8, self.instruction_set
+        return self.dtype, self.is_int8, self.instruction_set, self.training
 
     @property
     def packed_bytes(self) -> int:

@@ -15,6 +15,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from dyadlib.lab.int8 import int8_runs_on
 from dyadlib.lab.precision import has_bfloat16
 
 Served = Callable[[Tensor], Tensor]
@@ -25,12 +26,12 @@ def peers(blocks: Sequence[Any], tokens: int, dtype: torch.dtype) -> dict[str, S
     has_onnx = all(map(find_spec, ("onnx", "onnxruntime")))
     found: dict[str, Served] = {}
     if dtype is torch.int8:
-        if torch.backends.quantized.engine != "none":
-            found["torch, int8"] = _torch_int8(blocks)
+        if int8_runs_on(torch.device("cpu")):
+            found["torch, int8"] = torch_int8(*blocks)
         return found | ({"ONNX Runtime, int8": _onnx(blocks, True)} if has_onnx else {})
     found["F.linear"] = nn.Sequential(*blocks)
     if torch.backends.mkldnn.is_available():
-        found["oneDNN, packed"] = _packed(blocks, partial(_onednn, tokens=tokens))
+        found["oneDNN, packed"] = _packed(blocks, partial(by_onednn, tokens=tokens))
     if torch.backends.mkl.is_available():
         found["MKL, packed"] = _packed(blocks, partial(_mkl, tokens=tokens))
     if has_onnx:
@@ -38,7 +39,9 @@ def peers(blocks: Sequence[Any], tokens: int, dtype: torch.dtype) -> dict[str, S
     if dtype is torch.bfloat16:
         found = {f"{name}, widened": partial(_widened, way) for name, way in found.items()}
         if has_bfloat16(torch.device("cpu")):
-            found["oneDNN, packed"] = _packed(blocks, partial(_onednn, tokens=tokens, dtype=dtype))
+            found["oneDNN, packed"] = _packed(
+                blocks, partial(by_onednn, tokens=tokens, dtype=dtype)
+            )
     return found
 
 
@@ -51,9 +54,10 @@ def _packed(blocks: Sequence[Any], pack: Callable[[nn.Linear, bool], Served]) ->
     return lambda x: reduce(lambda hidden, step: step(hidden), steps, x)
 
 
-def _onednn(layer: nn.Linear, relu: bool, tokens: int, dtype: Any = torch.float32) -> Served:
+def by_onednn(layer: nn.Linear, relu: bool, tokens: int, dtype: Any = torch.float32) -> Served:
     weight = torch.ops.mkldnn._reorder_linear_weight(layer.weight.detach().to(dtype), tokens)
-    rest: Any = layer.bias.detach().to(dtype), "relu" if relu else "none", [], ""
+    bias = None if layer.bias is None else layer.bias.detach().to(dtype)
+    rest: Any = bias, "relu" if relu else "none", [], ""
     return lambda x: torch.ops.mkldnn._linear_pointwise(x, weight, *rest)
 
 
@@ -68,11 +72,11 @@ def _mkl(layer: nn.Linear, relu: bool, tokens: int) -> Served:
     return run
 
 
-def _torch_int8(blocks: Sequence[Any]) -> Served:
+def torch_int8(*parts: nn.Module) -> Any:
     quantization: Any = torch.ao.quantization
     with warnings.catch_warnings(action="ignore"):  # it is deprecated
         return quantization.quantize_dynamic(
-            nn.Sequential(*blocks), {nn.Linear: quantization.per_channel_dynamic_qconfig}
+            nn.Sequential(*parts), {nn.Linear: quantization.per_channel_dynamic_qconfig}
         )
 
 

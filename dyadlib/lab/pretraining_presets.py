@@ -81,8 +81,7 @@ def _small(
 
 _RATES = {"Muon": 0.01, "AdamW": 0.005}  # for an optimiser that is not the preset's own
 _SMALL = Recipe("Muon", _RATES["Muon"], length=64, batch=32, evaluate_every=200, steps=1200)
-_SMOKE = replace(_SMALL, length=32, batch=8, evaluate_every=20, steps=60, mixed_precision=False)
-_SMOKE = replace(_SMOKE, learning_rate=0.02, embedding_share=0.5)
+_SMOKE = Recipe("Muon", 0.02, 32, 8, 20, steps=60, embedding_share=0.5, mixed_precision=False)
 
 # The defaults of the authors' repository. How often to evaluate is our choice.
 _PAPER = Recipe(

@@ -261,3 +261,16 @@ def test_under_compile_and_autocast(stored):
         cast = model(x)
     assert cast.dtype is torch.bfloat16
     oracle.assert_near(cast, model(x), torch.bfloat16)
+
+
+def test_freezing_again_rounds_nothing_again():
+    layer, x = freeze(DyadLinear(64, 64).bfloat16(), torch.int8), torch.randn(9, 64).bfloat16()
+    before = layer(x)
+    assert torch.equal(freeze(layer)(x), before)
+
+
+def test_a_block_refuses_to_train_though_only_its_last_layer_is_in_train_mode():
+    block = freeze(DyadMLP(16, 32))
+    block.down.train()
+    with pytest.raises(RuntimeError, match="no gradients"):
+        block(torch.ones(16))
