@@ -26,7 +26,8 @@ lab: .venv/installed-lab
 		folder=$$(printenv $$name); \
 		case "$$folder" in ""|/*|"~"*) ;; *) export "$$name=$$PWD/$$folder" ;; esac; \
 	done; \
-	JUPYTER_PREFER_ENV_PATH=1 exec $(BIN)/jupyter-lab --ServerApp.root_dir=. \
+	PYTHONSTARTUP="$$PWD/scripts/lab_startup.py" JUPYTER_PREFER_ENV_PATH=1 \
+		exec $(BIN)/jupyter-lab --ServerApp.root_dir=. \
 		--LabApp.default_url=/lab/tree/notebooks/00_start_here.ipynb $(ARGS)
 
 # Most tests are too small to gain from threads, so each core runs whole files. ARGS="-n 0" undoes that.

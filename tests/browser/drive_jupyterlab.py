@@ -58,6 +58,7 @@ def server(tmp_path_factory, clone):
         "DYADLIB_OUT": str(clone / "runs"),
         "DYADLIB_PRESET": "smoke",
         "JUPYTER_PREFER_ENV_PATH": "1",
+        "PYTHONSTARTUP": str(ROOT / "scripts" / "lab_startup.py"),
         "JUPYTER_TOKEN": token,
         "JUPYTER_DATA_DIR": str(home / "data"),
         "JUPYTERLAB_SETTINGS_DIR": str(home / "settings"),
