@@ -94,6 +94,8 @@ def build_model(config: PreTrainedConfig, arm: Arm) -> Any:
     if arm.layer is not nn.Linear:
         dense = select(model, "mlp").values()
         new: Any = {old: arm.make(*features(old), old.bias is not None) for old in dense}
+        for layer in new.values():
+            layer.is_arm = True  # so that the arm's rate finds a layer of any make
         # A saved config can describe DYAD layers, and no others.
         (swap_layers if arm.is_stock else swap)(model, new)
     return model

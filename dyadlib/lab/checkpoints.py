@@ -59,6 +59,14 @@ def filling(folder: Path) -> Iterator[None]:
         raise
 
 
+def can_resume(file: Path) -> bool:
+    """Whether this file of `torch.save` is there and whole. A damaged one is deleted."""
+    if file.exists() and not is_whole(file):
+        print(f"{file} is damaged, so its work is done again.", flush=True)
+        file.unlink()
+    return file.exists()
+
+
 def fit_once(
     folder: Path,
     fit: Callable[[Path], tuple[Any, dict[str, Any]]],
@@ -73,9 +81,7 @@ def fit_once(
         if sealed_notes(folder) is None:
             discard(folder)
             remove_partial_files(resume_from, older_than=0)
-            if resume_from.exists() and not is_whole(resume_from):
-                print(f"{resume_from} is damaged, so its work is done again.", flush=True)
-                resume_from.unlink()
+            can_resume(resume_from)
             model, notes = fit(resume_from)
             with filling(folder):
                 save(model, folder)
@@ -106,8 +112,5 @@ def _checkpoints(folder: Path) -> list[Path]:
 
 
 def _checksum(path: Path) -> str:
-    digest = hashlib.sha256()
     with path.open("rb") as file:
-        while chunk := file.read(1 << 20):
-            digest.update(chunk)
-    return digest.hexdigest()
+        return hashlib.file_digest(file, "sha256").hexdigest()

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from dyadlib.lab import hub
+from dyadlib.lab.parameters import ParameterError
 from dyadlib.lab.presets import resolve_preset
 
 T = TypeVar("T")
@@ -133,7 +134,7 @@ def model_reachable(name: str) -> bool:
 def checked_model(model: Any) -> str:
     """The name to load, from a notebook's `model` parameter."""
     if not (isinstance(model, str | Path) and model):
-        raise ValueError(f"model must be a Hub id or a folder, not {model!r}")
+        raise ParameterError(f"model must be a Hub id or a folder, not {model!r}")
     folder = Path(model).expanduser()
     name = str(folder if folder.is_dir() else model)
     if not model_reachable(name):

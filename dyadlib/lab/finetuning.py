@@ -20,6 +20,7 @@ from torch.nn import functional
 from torch.nn.utils.rnn import pad_sequence
 
 from dyadlib.lab import deadline
+from dyadlib.lab.checkpoints import can_resume
 from dyadlib.lab.files import write_atomically
 from dyadlib.lab.language_model import is_masked
 from dyadlib.lab.loading import load_model
@@ -142,7 +143,7 @@ def finetune(
     parts: list[Any] = [classifier, adam, rates, scaler]
     curve: list[dict[str, float]] = []
     kept, best = 0, {}
-    if checkpoint and checkpoint.exists():
+    if checkpoint and can_resume(checkpoint):
         curve, kept, best, states = torch.load(checkpoint, "cpu", weights_only=True)
         for part, state in zip(parts, states, strict=True):
             part.load_state_dict(state)

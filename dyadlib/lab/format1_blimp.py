@@ -1,19 +1,4 @@
-"""Format 1 of the study "blimp", as the rows that 05_blimp's jobs return.
-
-`task` is "BLiMP", "filtered BLiMP", "Zorro", "own pairs" or "grammar pairs", and in format 2 also
-"BLiMP supplement" or "BLiMP and supplement" (the mean of 17). The arms "unigram" and "landmark"
-have a `model` of their own and no seed. Accuracies are in percent. The metrics:
-
-    accuracy                    a tie is wrong; with `items`, `pairs` and `ties`
-    accuracy with ties halved   the unigram's is the floor that a model must pass
-    phenomenon accuracy         with `phenomenon` and `items`
-    paradigm accuracy           with `phenomenon`, `paradigm`, `pairs`, `ties`, `paradigm_pairs`
-    validation loss, corpus tokens    of the model's pretraining
-
-Every row has `backends`, `per_paradigm` if pairs were drawn, and `split`. That is "test", without
-the pairs set aside, or "all" in format 1 and for own pairs. The pairs set aside have the split
-"validation", and a study of their own: "blimp_validation".
-"""
+"""Format 1 of the study "blimp", as the rows that docs/formats.md lists."""
 
 import base64
 from collections.abc import Iterator

@@ -1,4 +1,4 @@
-"""Format 1 of converting a trained model, as the rows that 08_convert_pretrained now stores."""
+"""Format 1 of converting a trained model, as the rows that 08_convert_pretrained stores."""
 
 from collections.abc import Iterator
 from typing import Any

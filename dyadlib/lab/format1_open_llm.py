@@ -1,4 +1,4 @@
-"""Format 1 of the Open LLM tasks, as the rows that 07_open_llm now stores."""
+"""Format 1 of the Open LLM tasks, as the rows that 07_open_llm stores."""
 
 import base64
 import zlib

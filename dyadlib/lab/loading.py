@@ -3,7 +3,7 @@
 import pickle
 import re
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -14,7 +14,6 @@ from transformers.modeling_outputs import CausalLMOutputWithPast
 from transformers.utils import logging
 
 from dyadlib.lab import hub
-from dyadlib.lab.data import fingerprint
 from dyadlib.models.auto import register
 
 # The name of a model's argument and output. Older releases ignore `cache=` without a word.
@@ -68,14 +67,6 @@ def save_model(model: Any, folder: Path, tokenizer: Any) -> None:
     with quietly():
         model.save_pretrained(folder)
     tokenizer.save_pretrained(folder)
-
-
-def weights_fingerprint(model: Any, before: Sequence[Any] = (), after: Sequence[Any] = ()) -> str:
-    """For a result's key, since a model's name may hold other weights next time.
-
-    `before` and `after` are hashed with the weights, in that order.
-    """
-    return fingerprint(*before, *(weight.detach().cpu() for weight in model.parameters()), *after)
 
 
 def usable_device(name: str | None) -> torch.device:

@@ -1,13 +1,11 @@
 """The time, memory and energy of whole language models, with random weights, on random tokens."""
 
 import copy
-import ctypes
 import gc
 import importlib
 import json
 import os
 import pickle
-import platform
 import subprocess
 import sys
 import tempfile
@@ -27,6 +25,7 @@ from dyadlib.lab.fastest_dense import use_fastest_dense
 from dyadlib.lab.layer_times import Timer, dyad_options
 from dyadlib.lab.speedups import FASTEST, STOCK, Row, timing_rows
 from dyadlib.lab.timing import interleave_phases
+from dyadlib.lab.working_memory import release_memory
 
 SEQUENCE_LENGTH = 128
 RECOMPUTING = "IT-4 fused, recomputing"
@@ -92,8 +91,7 @@ def footprint(device: str, arm: str, sizes: Architecture, sequences: int, model:
     measure = partial(_footprint, device, arm, sizes, sequences, model)
     if device != "cpu":
         return measure()
-    if platform.libc_ver()[0] == "glibc":
-        ctypes.CDLL(None).malloc_trim(0)  # hand back what earlier timings kept
+    release_memory()  # which earlier timings kept
     # A fixed, low threshold makes glibc return freed tensors, so the peak counts live ones.
     variables = os.environ | {"MALLOC_MMAP_THRESHOLD_": "65536", "MALLOC_TRIM_THRESHOLD_": "0"}
     variables["PYTHONPATH"], command = os.pathsep.join(sys.path), [sys.executable, "-Pc", _CHILD]

@@ -49,7 +49,7 @@ def verdicts_on(benchmark: PairSet, scores: Mapping[str, float]) -> list[Verdict
 
 
 def accuracy_rows(task: str, verdicts: Iterable[Verdicts]) -> list[dict[str, Any]]:
-    """The total, each phenomenon and each paradigm, in percent. format1_blimp lists the metrics.
+    """The total, each phenomenon and each paradigm, in percent. docs/formats.md lists the rows.
 
     A total is the mean of the paradigms, but filtered BLiMP's is that of its phenomena. BabyLM
     pools a phenomenon's pairs, so in a sample each paradigm weighs what it does in the whole.

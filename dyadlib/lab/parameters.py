@@ -24,12 +24,12 @@ def whole(name: str, value: Any, most: int, least: int = 1) -> int:
     return int(value)
 
 
-def whole_or_all(name: str, value: Any, most: int = 10**9) -> int | None:
+def whole_or_all(name: str, value: Any) -> int | None:
     """None stands for "all"."""
     if isinstance(value, str) and value.strip().lower() == "all":
         return None
     try:
-        return whole(name, value, most)
+        return whole(name, value, 10**9)
     except ParameterError:
         raise ParameterError(f'{name} must be a count from 1 up, or "all", not {value!r}') from None
 

@@ -168,7 +168,8 @@ def plan(
             text = replace(text, corpus=(path := checked_corpus(corpus)), track=corpus_name(path))
         for seed in seed_list(setup.seeds if seeds is None else seeds):
             for arm in parse_arms(setup.arms if arms is None else arms):
-                tuned = replace(arm, rate=arm.rate * setup.layer_rates.get(arm.name, 1))
+                searched = setup.layer_rates.get(arm.name.partition("+")[0], 1)
+                tuned = replace(arm, rate=arm.rate * searched)
                 one = Plan(setup.model, architecture, tuned, seed, text, recipe)
                 every_name.append(one.name)
                 is_offered = setup.by_default or setup.model.lower() in words

@@ -86,7 +86,7 @@ def rival_layer(
         return Monarch(inputs, inner(4), outputs, 4, bias, **factory)
     if name == "block-diagonal":
         return BlockDiagonal(inputs, outputs, 2, bias, **factory)
-    raise ValueError(f"unknown rival {name!r}: choose from {', '.join(RIVALS)}")
+    raise ValueError(f"unknown rival {name!r}: choose from {', '.join(RIVALS[1:])}")
 
 
 def rival_block(name: str, width: int, hidden: int, **factory: Any) -> nn.Sequential:

@@ -9,22 +9,24 @@ from matplotlib import pyplot
 from matplotlib.figure import Figure
 from scipy.interpolate import PchipInterpolator
 
+from dyadlib.lab.architectures import FAMILIES
 from dyadlib.lab.comparison import curves, means
 from dyadlib.lab.pretraining_presets import Plan
 
 ARMS = ("dense", "IT-4", "narrow")  # and any of the reader's own
 SHARES = {"smoke": (2 / 3,), "cpu": (1 / 9, 1 / 3)}  # of the preset's steps
-_LEAST_STEPS = 60  # a share of fewer might not beat token frequencies
+_LEAST_STEPS = 40  # fewer might not beat token frequencies
 _WHO = ["model", "arm", "steps"]
 
 
 def shorter_plans(preset: str, plans: Sequence[Plan]) -> list[Plan]:
     """Each is a run of its own, with its whole schedule: a checkpoint's rate has not yet fallen."""
     return [
-        replace(one, recipe=replace(one.recipe, steps=round(share * (one.recipe.steps or 0))))
+        replace(one, recipe=replace(one.recipe, steps=steps))
         for share in SHARES.get(preset, ())
         for one in plans
-        if one.model == "NanoChat" and (one.recipe.steps or 0) >= _LEAST_STEPS
+        if one.model == FAMILIES[0]  # the others train for a share of its steps already
+        if (steps := round(share * (one.recipe.steps or 0))) >= _LEAST_STEPS
         if one.arm.name in ARMS or not (one.arm.is_stock or one.arm.is_rival)
     ]
 

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from typing import Any
@@ -15,6 +14,7 @@ from tqdm.auto import tqdm
 
 from dyadlib.lab.pairs import Pair
 from dyadlib.lab.prefix_tree import Row, Tokens, ancestor_mask, batches, pack
+from dyadlib.models.fitting.state import evaluating
 
 ROW_SLOTS = 128  # wider rows share little more, and attention grows with the square of the width
 BATCH_SLOTS = 2048
@@ -72,7 +72,7 @@ def log_probabilities(
 
     distinct = set(sequences)  # which also makes equal sentences tie exactly
     totals: dict[Tokens, float] = {}
-    with _evaluating(model):
+    with evaluating(model), torch.no_grad():
         _check_causal(model, max(distinct, key=lambda sequence: (len(sequence), sequence)))
         rows = pack(distinct, min(ROW_SLOTS, context))
         as_trees = _reads_trees(model, rows)
@@ -120,7 +120,8 @@ def pseudo_log_likelihoods(
     totals = dict.fromkeys(words, 0.0)
     count = sum(map(len, by_length.values()))
     with (
-        _evaluating(model),
+        evaluating(model),
+        torch.no_grad(),
         tqdm(total=count, unit=" tokens", disable=not progress, leave=False) as bar,
     ):
         for length, blanks in by_length.items():
@@ -313,15 +314,3 @@ def _vocabulary_size(model: Any) -> int:
 
 def _batch_slots(model: Any) -> int:
     return min(BATCH_SLOTS, BATCH_LOGITS // _vocabulary_size(model))
-
-
-@contextmanager
-def _evaluating(model: Any) -> Iterator[None]:
-    modes = [(module, module.training) for module in model.modules()]
-    model.eval()
-    try:
-        with torch.no_grad():
-            yield
-    finally:
-        for module, training in modes:
-            module.training = training

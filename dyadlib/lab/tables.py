@@ -6,7 +6,6 @@ from collections.abc import Callable
 from numbers import Real
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
 _FORMULA_STARTS = ("=", "+", "-", "@")
@@ -31,14 +30,6 @@ _LATEX_SIGNS = str.maketrans(
     }
 )
 _MOST_DECIMALS = 6
-
-
-def with_counts(rows: list[dict[str, Any]], *counts: str) -> pd.DataFrame:
-    """A frame in which these columns stay whole numbers, though some rows have none."""
-    table = pd.DataFrame(rows)
-    for count in counts:
-        table[count] = pd.Series([row.get(count, np.nan) for row in rows], dtype=object)
-    return table
 
 
 def flatten(frame: pd.DataFrame) -> pd.DataFrame:

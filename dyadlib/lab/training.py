@@ -15,7 +15,6 @@ from dyadlib.kernels import record_backends
 from dyadlib.lab import deadline, training_state
 from dyadlib.lab.precision import product_type
 from dyadlib.lab.progress import progress_bar
-from dyadlib.lab.rivals import RIVAL_LAYERS
 from dyadlib.lab.team import ALONE, Team
 from dyadlib.lab.tokens import Tokens
 from dyadlib.layer import DyadLinear
@@ -176,8 +175,8 @@ def make_optimisers(model: Any, recipe: Recipe, layer_rate: float = 1) -> list[O
     in_layers = {
         modules[name].weight for name, role in find_roles(modules).items() if role == "mlp"
     }
-    for rival in (part for part in modules.values() if isinstance(part, RIVAL_LAYERS)):
-        in_layers |= {weight for weight in rival.parameters() if weight.ndim > 1}
+    for layer in (part for part in modules.values() if getattr(part, "is_arm", False)):
+        in_layers |= {weight for weight in layer.parameters() if weight.ndim > 1}
     has_muon = recipe.optimiser == "Muon"
 
     groups: dict[type[Optimizer], dict[tuple[float, float], list[Tensor]]] = {}

@@ -127,6 +127,15 @@ def test_a_stopped_run_goes_on_from_its_last_epoch_to_the_same_end(tmp_path, mon
     torch.testing.assert_close(resumed.classifier.state_dict(), whole.classifier.state_dict())
 
 
+def test_a_checkpoint_that_was_cut_short_is_named_and_the_run_starts_again(tmp_path, capsys):
+    rows = first_token_task(16, 0)
+    job = tiny_model("gpt2", n_layer=1), 3, rows, rows, accuracy, TUNING
+    torch.save(torch.ones(999), file := tmp_path / "epoch")
+    file.write_bytes(file.read_bytes()[:2000])
+    assert finetune(*job, seed=0, checkpoint=file).curve == finetune(*job, seed=0).curve
+    assert "epoch is damaged" in capsys.readouterr().out
+
+
 def test_divergence_is_an_error():
     rows = first_token_task(32, 0)
     with pytest.raises(FloatingPointError, match="tuning_rate below"):

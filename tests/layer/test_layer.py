@@ -91,6 +91,16 @@ def test_a_default_device_does_not_move_the_output():
         assert torch.equal(layer(x), expected)
 
 
+def test_a_layer_that_was_pickled_without_the_variants_mark_gets_it():
+    stored = DyadLinear(8, 8)
+    stored._buffers.clear()
+    assert pickle.loads(pickle.dumps(stored)).state_dict().keys() == {
+        "weight",
+        "bias",
+        "variant_it",
+    }
+
+
 @pytest.mark.parametrize("clone", [copy.deepcopy, lambda layer: pickle.loads(pickle.dumps(layer))])
 def test_copies(clone):
     layer, x = DyadLinear(10, 7, n_dyad=3, variant="dt"), torch.randn(4, 10)

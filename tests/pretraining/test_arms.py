@@ -125,3 +125,15 @@ def test_scaled_rate_doubles_the_first_step_of_the_dyad_weights_alone(optimiser)
     shrink = 1 - recipe.learning_rate * recipe.weight_decay * (0.7 if optimiser == "Muon" else 1)
     for x, old, new in zip(*(m.parameters() for m in (start, plain, scaled)), strict=True):
         torch.testing.assert_close(new, 2 * old - shrink * x if x.dim() == 3 else old)
+
+
+def test_an_arms_rate_reaches_a_layer_of_bare_parameters():
+    class Bare(torch.nn.Module):
+        def __init__(self, inputs, outputs):
+            super().__init__()
+            self.matrix = torch.nn.Parameter(torch.zeros(inputs, outputs))
+
+    model = built(Bare)
+    groups = Learner(model, OPT.recipe, layer_rate=3).optimisers[0].param_groups
+    (boosted,) = (x["params"] for x in groups if x["peak"] == 3 * OPT.recipe.learning_rate)
+    assert set(boosted) == {part.matrix for part in model.modules() if isinstance(part, Bare)}

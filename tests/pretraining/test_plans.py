@@ -91,3 +91,10 @@ def test_a_model_takes_any_shape_optimiser_length_and_seed():
 def test_bad_change_is_named(name, value):
     with pytest.raises(ValueError, match=f"{name} must be"):
         plan("smoke", **{name: value})
+
+
+def test_a_variation_of_an_arm_starts_from_that_arms_searched_rate():
+    _, plain, init, rate = (
+        x.arm.rate for x in plan("cpu", arms="IT-4,IT-4+init,IT-4+rate", seeds=1)
+    )
+    assert (init, rate) == (plain, 2 * plain) and plain != 1

@@ -43,3 +43,4 @@ def test_a_budget_counts_only_if_every_seed_lies_in_denses_range():
 def test_cpu_has_three_budgets_of_three_arms():
     shorter = scaling.shorter_plans("cpu", plan("cpu"))
     assert {one.recipe.steps for one in shorter} == {411, 1233} and len(shorter) == 2 * 3 * 3
+    assert {x.recipe.steps for x in scaling.shorter_plans("cpu", plan("cpu", steps=150))} == {50}
