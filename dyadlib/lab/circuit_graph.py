@@ -1,17 +1,20 @@
 """A Hugging Face decoder as a graph of edges, taken apart so that each head has its own inputs.
 
-Norms, MLPs, rotary positions and the attention function are the model's own. Only the attention's
-projections are applied here, a head at a time.
+Norms, MLPs and rotary positions are the model's own. The attention's projections are applied here,
+a head at a time. A dense model attends through open gates, so that its pairs can be closed too.
 """
 
 import importlib
+from types import SimpleNamespace
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from dyadlib.lab.fast_layers import FastConv1D, FastLinear, hasten, product
+from dyadlib.lab.language_model import check_plain_head
 from dyadlib.layer import DyadLinear
+from dyadlib.models.gated_attention.gate import Gate, gated_attention
 
 # The layers and the last norm. In a layer: its two norms and its attention. In that: the
 # projection of its output, and then those of its queries, keys and values, or one of all three.
@@ -21,9 +24,7 @@ _NAMES = {
     "gpt2": "h ln_f ln_1 ln_2 attn c_proj c_attn",
     "gpt_neox": f"layers {_FINAL} {_NORMS} attention dense query_key_value",
     "opt": f"layers {_FINAL} self_attn_layer_norm {_FINAL} self_attn out_proj {_APART}",
-    "llama": f"layers norm {_NORMS} self_attn o_proj {_APART}",
-    "olmo": f"layers norm {_NORMS} self_attn o_proj {_APART}",
-}
+} | dict.fromkeys(("llama", "olmo", "nanochat"), f"layers norm {_NORMS} self_attn o_proj {_APART}")
 
 
 class Graph:
@@ -76,9 +77,9 @@ class Block:
         self._weight, self._bias = joined
         code = importlib.import_module(f"transformers.models.{family}.modeling_{family}")
         self._rotate: Any = getattr(code, "apply_rotary_pos_emb", None)
-        kind, eager = self._attention.config._attn_implementation, code.eager_attention_forward
-        # Not imported by name, since the registry grows, and would change the key of a job.
-        self._function = code.ALL_ATTENTION_FUNCTIONS.get_interface(kind, eager)
+        all_open = Gate(graph.heads, len(self._weight) // graph.inputs, relative=False)
+        all_open.to(self._weight).eval().requires_grad_(False)
+        self.gate = getattr(self._attention, "gate", all_open)
 
     def project(self, stream: Tensor) -> Tensor:
         """Queries, keys and values of one stream: (rows, inputs, positions, head width)."""
@@ -100,10 +101,13 @@ class Block:
         query, key, value = parts.split([self.graph.heads, *[self.graph.groups] * 2], 1)
         if rotation:
             query, key = self._rotate(query, key, *rotation)
+        if hasattr(attention, "q_norm"):
+            query, key = attention.q_norm(query), attention.k_norm(key)
         if earlier is not None:
             old_key, old_value = (x.expand(len(key), -1, -1, -1) for x in earlier)
             key, value = torch.cat([old_key, key], 2), torch.cat([old_value, value], 2)
-        heads, _ = self._function(attention, query, key, value, mask, scaling=attention.scaling)
+        gated = SimpleNamespace(gate=self.gate, training=False)
+        heads, _ = gated_attention(gated, query, key, value, mask, attention.scaling)
         return heads, (key, value)
 
     def write_each(self, heads: Tensor) -> Tensor:
@@ -127,6 +131,7 @@ class Anatomy:
             raise ValueError(f"{family} has no edge graph here, but {', '.join(_NAMES)} have")
         if not getattr(config, "do_layer_norm_before", True):
             raise ValueError("its stream is normalised after each block, so is no sum of outputs")
+        check_plain_head(model)
         self.model, self.family = hasten(model).eval().requires_grad_(False), family
         for layer in model.modules():
             if isinstance(layer, FastConv1D):  # the same values, laid out as a product wants them
@@ -139,6 +144,7 @@ class Anatomy:
         is_parallel = getattr(config, "use_parallel_residual", False)
         self.graph = Graph(config.num_hidden_layers, heads, groups, is_parallel)
         self.blocks = [Block(layer, names, family, self.graph) for layer in getattr(body, layers)]
+        self.gates = nn.ModuleList(block.gate for block in self.blocks)  # for `watching_gates`
         last = [getattr(body, name, None) for name in (final_norm, "project_out")]
         self.logits = nn.Sequential(*filter(None, last), model.get_output_embeddings())
 
@@ -152,6 +158,7 @@ class Anatomy:
             stream = stream if body.project_in is None else body.project_in(stream)
             stream = stream + body.embed_positions(None, position_ids=places)
         else:
+            stream = body.norm(stream) if self.family == "nanochat" else stream
             rotation = body.rotary_emb(stream, places)
         mask = stream.new_full((1, 1, length, length), torch.finfo(stream.dtype).min).triu(1)
         return stream, [mask, *rotation]

@@ -1,6 +1,7 @@
 """Running a model with some edges or heads taken from a corrupted twin, and estimating the same."""
 
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from itertools import groupby, islice
 from typing import Any, NamedTuple
 
@@ -9,8 +10,9 @@ from torch import Tensor
 
 from dyadlib.lab.circuit_graph import Anatomy
 from dyadlib.lab.circuit_prompts import Prompt
+from dyadlib.models.gated_attention import watching_gates
 
-_BATCH_FLOATS, _BATCH_TOKENS = 2**26, 1024  # of a batch's outputs or gradients; of patched heads
+_BATCH_FLOATS, BATCH_TOKENS = 2**26, 1024  # of a batch's outputs or gradients; of plain runs
 
 
 class Layer(NamedTuple):
@@ -30,14 +32,24 @@ class Twins:
         ids = [prompt.clean for prompt in prompts] + [prompt.corrupted for prompt in prompts]
         stream, places = anatomy.embed(torch.tensor(ids, device=anatomy.device))
         self.clean, self.corrupted, self.earlier = list[Layer](), list[Layer](), list[Any]()
+        self.gates: list[Tensor] = []  # of the clean runs: (rows, heads, queries, keys)
         for block in anatomy.blocks:
-            heads, keys_and_values = block.attend(block.project(stream), places)
+            with watching_gates(
+                block.gate, lambda _, __, x: self.gates.append(x[:rows, :, start:])
+            ):
+                heads, keys_and_values = block.attend(block.project(stream), places)
             layer = Layer(stream, heads, *block.finish(stream, heads))
             self.clean.append(Layer(*(x[:rows, start:] for x in layer)))
             self.corrupted.append(Layer(*(x[rows:, start:] for x in layer)))
             self.earlier.append([x[:rows, :, :start] for x in keys_and_values])
             stream = layer.after
         self.places, self.length = [x[..., start:, :] for x in places], len(ids[0]) - start
+
+    def holding(self, anatomy: Anatomy, is_held: bool) -> AbstractContextManager[None]:
+        """If `is_held`, every gate stays as in the clean run, whatever its head reads."""
+        if not is_held:
+            return nullcontext()
+        return watching_gates(anatomy.gates, lambda layer, _, __: self.gates[layer])
 
 
 @torch.no_grad()
@@ -60,13 +72,16 @@ def answers(anatomy: Anatomy, prompts: Sequence[Prompt]) -> Tensor:
     return torch.tensor(found).T
 
 
-def metric_keeping(unit: str, anatomy: Anatomy, prompt: Prompt, kept: Tensor) -> Tensor:
+def metric_keeping(
+    unit: str, anatomy: Anatomy, prompt: Prompt, kept: Tensor, is_held: bool = False
+) -> Tensor:
     """The metric of a real run for each row of `kept`: a boolean for each of the edges or heads."""
     twins, width = Twins(anatomy, [prompt]), len(anatomy.graph.sources) * anatomy.width
     patch: Callable[..., Tensor] = {"edges": keeping_edges, "heads": keeping_heads}[unit]
-    tokens = _BATCH_FLOATS // width if unit == "edges" else _BATCH_TOKENS
+    tokens = _BATCH_FLOATS // width if unit == "edges" else BATCH_TOKENS
     batches = kept.to(anatomy.device).tensor_split(-(-len(kept) // max(1, tokens // twins.length)))
-    return torch.cat([prompt.metric(patch(anatomy, twins, rows)) for rows in batches]).cpu()
+    with twins.holding(anatomy, is_held):
+        return torch.cat([prompt.metric(patch(anatomy, twins, rows)) for rows in batches]).cpu()
 
 
 @torch.no_grad()
@@ -120,14 +135,20 @@ def keeping_heads(anatomy: Anatomy, twins: Twins, kept: Tensor) -> Tensor:
     return anatomy.logits(stream[order.argsort(), -1])
 
 
-def edge_scores(anatomy: Anatomy, prompts: Sequence[Prompt], integration_steps: int = 0) -> Tensor:
+def way_points(integration_steps: int) -> list[float]:
+    """Where gradients are taken, as shares of the way to the clean run."""
+    return [(step + 0.5) / integration_steps for step in range(integration_steps)] or [1.0]
+
+
+def edge_scores(
+    anatomy: Anatomy, prompts: Sequence[Prompt], integration_steps: int = 0, is_held: bool = False
+) -> Tensor:
     """Estimate how far the prompts' mean metric falls if one edge is patched, for every edge.
 
     That is the source's clean output less its corrupted one, times the gradient at the target: in
     the clean run, or the mean over `integration_steps` points between the two embeddings.
     """
-    shares = [(step + 0.5) / integration_steps for step in range(integration_steps)] or [1.0]
-    graph, total = anatomy.graph, torch.zeros(())
+    graph, shares, total = anatomy.graph, way_points(integration_steps), torch.zeros(())
     for length, group in groupby(sorted(prompts, key=len), len):
         size = max(1, _BATCH_FLOATS // (len(graph.targets) * length * anatomy.width))
         while batch := list(islice(group, size)):
@@ -138,8 +159,10 @@ def edge_scores(anatomy: Anatomy, prompts: Sequence[Prompt], integration_steps: 
                 parts += [block.write_each(x.heads - y.heads), mlp]
             changes = torch.cat(parts, 1).transpose(0, 1).flatten(1)  # (sources, all else)
             for share in shares:
+                with twins.holding(anatomy, is_held):
+                    gradients = _gradients(anatomy, twins, batch, share)
                 scores, target = [], 0
-                for gradient in _gradients(anatomy, twins, batch, share):  # (targets, all else)
+                for gradient in gradients:  # (targets, all else)
                     scores.append((gradient @ changes[: graph.reach[target]].T).flatten())
                     target += len(gradient)
                 total = total + torch.cat(scores).cpu()

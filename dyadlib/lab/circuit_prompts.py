@@ -121,7 +121,8 @@ def generate(
             raise Misaligned(f"the tokenizer does not suit {name}: {cause}")
         prompt = draw(rng)
         try:
-            if all(encode(prompt) for encode in encoders) and prompt.clean not in found:
+            is_new = found.keys().isdisjoint([prompt.clean, prompt.corrupted])
+            if all(encode(prompt) for encode in encoders) and is_new:
                 found[prompt.clean], misses = prompt, 0
         except Misaligned as error:
             cause = str(error)

@@ -6,16 +6,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from dyadlib.lab.circuit_curves import INTEGRATED, Curves
+from dyadlib.lab.circuit_curves import Curves
 from dyadlib.lab.format1 import Row, measurements
 
 
 def rows(result: dict[str, Any]) -> Iterator[Row]:
     settings, prompts = result["settings"], result["data"][0]
     settings |= {"arm": settings.pop("version"), "prompt_set": prompts["fingerprint"]}
-    suffix = INTEGRATED * bool(settings["integration_steps"])
-    for row in _rows(dict(result["numbers"]), any(x["is_sample"] for x in result["data"])):
-        yield row | {"metric": row["metric"] + suffix}
+    return _rows(dict(result["numbers"]), any(x["is_sample"] for x in result["data"]))
 
 
 def _rows(numbers: dict[str, Any], is_sample: bool) -> Iterator[Row]:

@@ -1,6 +1,5 @@
 """Format 1 of sparse attention, as rows. The arms are original, control and sparse.
 
-`task` is empty, but for the record's variations of the recipe, such as "longer control".
 docs/formats.md lists the rows.
 """
 
@@ -12,17 +11,10 @@ import numpy as np
 from dyadlib.lab.format1 import Row, measurements
 from dyadlib.lab.item_scores import mean_of_items
 
-# By the keys of recorded training, since format 1's scores do not say which recipe they are of.
-_VARIATIONS = dict.fromkeys(("7b74295c5f63b6b4", "52197139dbc26e02"), "matched control")
-_VARIATIONS |= dict.fromkeys(("05fa36df0a579af9", "02f247a9cd55eb72"), "longer control")
-_VARIATIONS |= {"8756cc24695c092b": "margin 0.3"}
-
 
 def rows(result: dict[str, Any]) -> Iterator[Row]:
-    keys = [result["key"], *result["builds_on"]]
-    task = next((_VARIATIONS[key] for key in keys if key in _VARIATIONS), "")
     read = {"sparse_control": _control, "sparse_training": _training, "sparse_scores": _scores}
-    return (row | {"task": task} for row in read[result["study"]](dict(result["numbers"])))
+    return read[result["study"]](dict(result["numbers"]))
 
 
 def _control(numbers: dict[str, Any]) -> Iterator[Row]:

@@ -59,6 +59,12 @@ def is_masked(config: Any) -> bool:
     return has_masked_form and not decodes
 
 
+def check_plain_head(model: Any) -> None:
+    """For instruments that apply the output embeddings themselves."""
+    if getattr(model.config, "final_logit_softcapping", None):
+        raise ValueError("it caps its logits (final_logit_softcapping), which is not supported")
+
+
 def language_model_class(name: str, config: Any) -> Any:
     if config.is_encoder_decoder:
         raise ValueError(

@@ -24,7 +24,7 @@ _BIAS_FLOOR = 0.25  # of their peak rate, so that they follow the multiplier to 
 
 
 class Learner:
-    """Trains a model's attention projections (or LoRA on them), norms and biases, without dropout.
+    """Trains all of a model's weights, or those that its `Tuning` leaves free, without dropout.
 
     `history` holds a dict for each step, and comes back with the weights when a run resumes.
     Only a model without gates keeps its best weights.
@@ -49,10 +49,10 @@ class Learner:
         self.history: list[Any] = self._progress.losses
         self._saved_at = time.monotonic()
 
-    def batch(self, blocks: Tensor) -> Tensor:
-        """The next step's. Each pass over the text has its own order."""
+    def batch(self, blocks: Tensor, skipped: int = 0) -> Tensor:
+        """The next step's, after `skipped` batches. Each pass over the text has its own order."""
         rows, seed = self.tuning.rows, self.tuning.seed
-        epoch, index = divmod(len(self.history), max(1, len(blocks) // rows))
+        epoch, index = divmod(skipped + len(self.history), max(1, len(blocks) // rows))
         generator = torch.Generator().manual_seed(seed + 7919 * epoch)
         return blocks[torch.randperm(len(blocks), generator=generator)[index * rows :][:rows]]
 
@@ -93,27 +93,28 @@ class SampledHead:
     """
 
     def __init__(self, model: Any, blocks: Tensor, candidates: int) -> None:
-        self.weight = model.get_output_embeddings().weight.detach()
-        # The softmax ignores a shared row. GPT-2's puts logits near -100, too coarse in bfloat16.
-        self.centre = self.weight.mean(0)
-        counts = torch.bincount(blocks.flatten(), minlength=len(self.weight))
-        self.frequency, self.candidates = counts.to(self.weight.device) + 1.0, candidates
+        counts = torch.bincount(
+            blocks.flatten(), minlength=len(model.get_output_embeddings().weight)
+        )
+        self.frequency, self.candidates = counts.to(model.device) + 1.0, candidates
 
     def draw(self, ids: Tensor) -> None:
-        self.ids = ids = ids.to(self.weight.device)
+        self.ids = ids = ids.to(self.frequency.device)
         size = max(self.candidates, 2 * ids.numel())
         frequency = self.frequency.index_fill(0, ids.flatten(), torch.inf)
         priorities, tokens = (frequency / (1 - torch.rand_like(frequency))).sort(descending=True)
-        tokens, bar = tokens[:size].sort().values, priorities[size : size + 1].sum()
-        self.rows = self.weight[tokens] - self.centre
-        self.log_weights = (bar / frequency[tokens]).clamp(min=1).log()
-        self.targets = torch.searchsorted(tokens, ids[:, 1:].flatten())
+        self.tokens, bar = tokens[:size].sort().values, priorities[size : size + 1].sum()
+        self.log_weights = (bar / frequency[self.tokens]).clamp(min=1).log()
+        self.targets = torch.searchsorted(self.tokens, ids[:, 1:].flatten())
 
     def log_probabilities(self, model: Any) -> Tensor:
         """(predictions, sampled tokens). Models share the sample, so equal ones diverge by zero."""
+        rows = model.get_output_embeddings().weight.index_select(0, self.tokens)
+        # The softmax ignores a shared row. GPT-2's puts logits near -100, too coarse in bfloat16.
+        rows = rows - rows.detach().mean(0)
         with torch.autocast(model.device.type, torch.bfloat16, has_bfloat16(model.device)):
             states = model.base_model(input_ids=self.ids, use_cache=False)[0][:, :-1]
-            logits = nn.functional.linear(states.flatten(0, 1).float(), self.rows)
+            logits = nn.functional.linear(states.flatten(0, 1).float(), rows)
         return (logits.float() + self.log_weights).log_softmax(-1)
 
 
@@ -130,8 +131,8 @@ def _choose_parameters(model: Any, tuning: Tuning) -> Any:
     inside = {layer for attention in attention_modules(model) for layer in attention.children()}
     layers = {name: x for name, x in model.named_modules() if x in inside}
     projections = {name: x for name, x in layers.items() if isinstance(x, nn.Linear | Conv1D)}
-    model.requires_grad_(False)
     adapted, rank = None, tuning.lora_rank
+    model.requires_grad_(tuning.all_weights and not rank)
     if rank:
         import peft
 

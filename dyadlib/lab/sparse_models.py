@@ -1,6 +1,8 @@
 """A dense model with its text, and the jobs that make its control and its sparse version."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -9,25 +11,31 @@ from safetensors.torch import load_file, save
 from torch import Tensor
 from transformers import DynamicCache
 
-from dyadlib.lab import data, grammar
+from dyadlib.lab import data
 from dyadlib.lab.checkpoints import discard, seal, sealed_notes
-from dyadlib.lab.data import DataSource, DataUnavailable, fingerprint, load_dataset, real_or_sample
+from dyadlib.lab.corpus import Corpus, grammar_corpus, sample_passages, ten_million_words
+from dyadlib.lab.data import DataSource, DataUnavailable, fingerprint, real_or_sample
 from dyadlib.lab.fast_layers import hasten
 from dyadlib.lab.files import write_atomically
 from dyadlib.lab.keys import Key
+from dyadlib.lab.language_model import check_plain_head
 from dyadlib.lab.loading import CACHE
 from dyadlib.lab.parameters import ParameterError
 from dyadlib.lab.precision import has_bfloat16
+from dyadlib.lab.pretraining import Pretrained, pretrain_all
+from dyadlib.lab.pretraining_presets import plan
 from dyadlib.lab.progress import progress_bar
 from dyadlib.lab.results import Row
 from dyadlib.lab.run import Run
 from dyadlib.lab.sparse_gates import settle
-from dyadlib.lab.sparse_presets import PRESETS, TOY, Recipe, Tuning
+from dyadlib.lab.sparse_presets import OWN_RECIPES, PRESETS, TOY, Recipe, Tuning
 from dyadlib.lab.sparse_training import train_control, train_sparse
-from dyadlib.lab.text_blocks import token_blocks, unseen_passages
+from dyadlib.lab.text_blocks import token_blocks
 from dyadlib.lab.toy_model import toy_gpt2
 from dyadlib.lab.versions import Version, checkpoint, read_language_model
 from dyadlib.models.gated_attention.pretrained import check_gateable, gate_attention
+
+_HELD_OUT_WORDS = 200_000
 
 
 @dataclass(frozen=True)
@@ -53,39 +61,67 @@ def load_subject(preset: str, name: str, tuning: Tuning) -> Subject:
     def real_model() -> Version:
         if not data.model_reachable(name):
             raise DataUnavailable(f"cannot reach {name} on the Hub")
-        return checkpoint(name, check_gateable)
+        return checkpoint(name, _check)
 
     if name in PRESETS[preset]:
         original = real_or_sample(preset, real_model, lambda: toy(max(512, tuning.length)))
     else:
-        original = checkpoint(name, check_gateable)
-    title = original.labels["model"]
-    if tuning.length > original.positions:
-        raise ParameterError(f"length must be at most {original.positions:,} for {title}")
-    wanted = tuning.text_blocks - int(tuning.text_blocks * tuning.sampled_share)
+        original = checkpoint(name, _check)
+    real = partial(ten_million_words, _HELD_OUT_WORDS, tuning.text_blocks * tuning.length)
+    sample = partial(grammar_corpus, 1000)
+    is_toy = original.labels["model"] == TOY
+    return _subject(original, sample() if is_toy else real_or_sample(preset, real, sample), tuning)
 
-    def blocks(text: str) -> Tensor:
-        ids = token_blocks(text, original.tokenizer(), tuning.length)
+
+def own_subjects(run: Run) -> Iterator[tuple[Subject, Recipe]]:
+    """The dense and IT-4 models of 04_pretraining, trained here if need be, and their recipes."""
+    if run.preset not in OWN_RECIPES:  # at once, and not when the first model is reached
+        raise ParameterError(f"preset must be {' or '.join(OWN_RECIPES)} for our own sparse models")
+    models = pretrain_all(run, plan(run.preset, arms="IT-4"))
+    return (_own_subject(model, OWN_RECIPES[run.preset]) for model in models)
+
+
+def _own_subject(model: Pretrained, recipe: Recipe) -> tuple[Subject, Recipe]:
+    """Its text is its own corpus, now read as running text."""
+
+    @cache
+    def tokenizer() -> Any:  # the model has read a BOS before every sentence
+        own = model.tokenizer()
+        own.add_bos_token = True
+        return own
+
+    about = {"model": "{model} {arm}".format(**model.labels), "arm": "original"}
+    known = about | {"layers": model.arm.name, "seed": model.labels["seed"]}, model.result
+    positions = model.config.max_position_embeddings
+    original = Version(*known, positions, tokenizer, model.load, read=read_language_model)
+    return _subject(original, model.corpus, recipe), replace(recipe, seed=model.labels["seed"])
+
+
+def _check(model: Any) -> None:
+    check_gateable(model)
+    check_plain_head(model)
+
+
+def _subject(original: Version, corpus: Corpus, tuning: Tuning) -> Subject:
+    if tuning.length > original.positions:
+        title = original.labels["model"]
+        raise ParameterError(f"length must be at most {original.positions:,} for {title}")
+
+    def blocks(lines: list[str]) -> Tensor:
+        ids = token_blocks(" ".join(lines), original.tokenizer(), tuning.length)
         return ids[torch.randperm(len(ids), generator=torch.Generator().manual_seed(0))]
 
-    def sample() -> tuple[str, list[Tensor]]:
-        return "toy grammar", [blocks(" ".join(grammar.sentences(1000, n))) for n in range(3)]
-
-    def real() -> tuple[str, list[Tensor]]:
-        splits = load_dataset("Salesforce/wikitext", "wikitext-2-raw-v1")
-        lines, test = list(splits["validation"]["text"]), "".join(splits["test"]["text"])
-        cut = len(lines) * 9 // 10
-        name, fit, validation = "WikiText-2", blocks("".join(lines[:cut])), "".join(lines[cut:])
-        if len(fit) < wanted:
-            name += " and BoolQ"
-            fit = torch.cat([fit, blocks(unseen_passages(validation + test))])
-        return name, [fit, blocks(validation), blocks(test)]
-
-    text, splits = sample() if title == TOY else real_or_sample(preset, real, sample)
-    used = {"fit": splits[0][:wanted], "validation": splits[1][: tuning.validation_blocks]}
+    wanted = tuning.text_blocks - int(tuning.text_blocks * tuning.sampled_share)
+    fit = blocks(sample_passages(corpus.train, wanted * tuning.length))[:wanted]
+    numbered = list(enumerate(corpus.validation))  # in turns, since BabyLM is sorted by source
+    validation, test = (blocks([x for n, x in numbered if n // 32 % 2 == k]) for k in (0, 1))
+    if not (len(fit) and len(validation) and len(test)):
+        raise ParameterError(f"length is too great: {corpus.source.name} has too few such blocks")
+    used = {"fit": fit, "validation": validation[: tuning.validation_blocks]}
     rows = {split: len(ids) for split, ids in used.items()}
-    source = DataSource(text, rows, fingerprint(*used.values()), text == "toy grammar")
-    return Subject(original, source, used["fit"], used["validation"], splits[2])
+    name, is_sample = corpus.source.name.rpartition(", ")[0], corpus.source.is_sample
+    source = DataSource(name, rows, fingerprint(*used.values()), is_sample)
+    return Subject(original, source, fit, used["validation"], test)
 
 
 def control_of(run: Run, subject: Subject, recipe: Recipe) -> Version:

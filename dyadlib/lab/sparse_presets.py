@@ -14,14 +14,15 @@ GPT2, SMOLLM2, OLMO = "openai-community/gpt2", "HuggingFaceTB/SmolLM2-135M", "al
 class Tuning:
     """All that the dense control depends on, so that sparse models of other margins share it."""
 
-    control_steps: int = 256  # at most
-    rows: int = 4  # blocks of text in a step
-    length: int = 128  # tokens in a block
-    text_blocks: int = 4800  # to train on; the steps pass over them as often as they need
-    sampled_share: float = 0.125  # of those blocks, written by the original model
-    validation_blocks: int = 96
+    control_steps: int = 400  # at most
+    rows: int = 8  # blocks of text in a step
+    length: int = 64  # tokens in a block
+    text_blocks: int = 22_400  # to train on; the steps pass over them as often as they need
+    sampled_share: float = 0.0  # of those blocks, written by the original model
+    validation_blocks: int = 192
     candidates: int = 6144  # tokens of the vocabulary that a training step scores
-    lora_rank: int = 0  # 0 trains the attention's weights themselves
+    all_weights: bool = True  # else only the attention's projections, norms and biases train
+    lora_rank: int = 0  # above 0: LoRA on those projections, with the norms and biases
     learning_rate: float = 6e-4  # Adam's peak, as a share of each tensor's root mean square
     seed: int = 0
 
@@ -50,17 +51,22 @@ class Recipe(Tuning):
 
 
 _SMOKE = Recipe(4, 2, 16, 16, 0.25, 4, 128, steps=6, calibration_tokens=128, bisections=1)
-_QUICK = Recipe(4, 2, 128, 24, 0.0, 6, 4096, steps=12, calibration_tokens=1024, bisections=1)
-_GPU = Recipe(10_000, 16, 128, 20_000, 0.5, 128, 16_384, steps=10_000)
-_PAPER = Recipe(40_000, 16, 128, 160_000, 0.95, 128, 2**20, steps=40_000, distillation=0.5)
-# SmolLM2's steps are slower than GPT-2's, and Adam's state for OLMo would not fit on one GPU.
+_QUICK = Recipe(4, 4, 64, 64, 0.0, 12, 4096, steps=12, calibration_tokens=1024, bisections=1)
+_GPU = Recipe(10_000, 32, 64, 200_000, 0.5, 256, 16_384, steps=10_000)
+_PAPER = Recipe(40_000, 32, 64, 320_000, 0.5, 256, 2**20, steps=40_000, distillation=0.5)
+# Adam's state for all weights would take `quick` past 3 GB, and OLMo past one GPU. SmolLM2's own
+# writing holds the code that the corpus lacks, and that its Docstring task needs.
 PRESETS = {
     "smoke": {TOY: _SMOKE},
-    "quick": {"distilbert/distilgpt2": replace(_QUICK, start_weight=0.02)},
-    "cpu": {GPT2: Recipe(), SMOLLM2: Recipe(control_steps=192, text_blocks=2000, steps=1000)},
+    "quick": {"distilbert/distilgpt2": replace(_QUICK, start_weight=0.02, all_weights=False)},
+    "cpu": {GPT2: Recipe(), SMOLLM2: Recipe(200, 8, 64, 9600, 0.125, steps=1000)},
     "gpu": {GPT2: _GPU, SMOLLM2: _GPU},
     "paper": {GPT2: _PAPER, OLMO: replace(_PAPER, lora_rank=64, relative=False)},
 }
+# For the models of 04_pretraining. Each is made sparse at each margin, where its preset has any.
+_OWN = Recipe(400, 8, 64, 8000, learning_rate=0.005, steps=600)
+OWN_RECIPES = {"smoke": _SMOKE, "quick": _OWN, "cpu": _OWN}
+OWN_MARGINS = {"smoke": (0.045, 0.3), "cpu": (0.045, 0.15, 0.3)}
 _CHECKS: dict[str, Any] = {
     "steps": partial(whole, most=10**6),
     "control_steps": partial(whole, most=10**6, least=0),

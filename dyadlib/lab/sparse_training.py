@@ -70,7 +70,8 @@ def train_sparse(
     with progress_bar("sparse model", recipe.steps, len(history)) as bar:
         for step in range(len(history), recipe.steps):
             with seeded(model, recipe.seed, step):
-                head.draw(learner.batch(fit))
+                # Past the control's batches: on text that it has read, it has a head start.
+                head.draw(learner.batch(fit, skipped=recipe.control_steps))
                 row = sparse_step(learner, head, control, recipe)
             learner.record(row, is_last=step + 1 == recipe.steps)
             bar.set_postfix_str(f"{row['value']:.1f}% open, {row['excess']:+.3f}", refresh=False)
@@ -83,7 +84,7 @@ def train_sparse(
 def sparse_step(learner: Learner, head: SampledHead, control: Any, recipe: Recipe) -> Row:
     """Descend on the loss above the control's, plus a multiplier times the share of open gates."""
     last, multiplier = learner.history[-1] if learner.history else None, recipe.multiplier
-    if last:  # GECO's update: up while the limit is met, and down while it is not
+    if last:  # GECO's update: up while cross-entropy is within its limit, and else down
         room = max(-1.0, min(1 - last["excess"] / last["allowed"], 1.0))
         multiplier = last["multiplier"] * math.exp(recipe.multiplier_rate * room)
         multiplier = max(1e-3, min(multiplier, 1e3))
@@ -104,9 +105,9 @@ def sparse_step(learner: Learner, head: SampledHead, control: Any, recipe: Recip
     slack = max(0.0, 1 - len(learner.history) / (0.9 * recipe.steps))
     return {
         "value": 100 * share.item(),
-        "cross_entropy": cross_entropy.item(),
+        "cross_entropy": (rise := cross_entropy.item()),
         "divergence": divergence.item(),
-        "excess": 0.1 * gap.item() + 0.9 * last["excess"] if last else gap.item(),
+        "excess": 0.1 * rise + 0.9 * last["excess"] if last else rise,
         "allowed": recipe.margin * (1 + slack),
         "multiplier": multiplier,
     }

@@ -1,14 +1,10 @@
 """Reading curves as counts and factors, on curves whose crossings are known."""
 
-import json
-
 import numpy as np
 import pandas as pd
 import pytest
 
-from dyadlib.lab import load_results
-from dyadlib.lab.circuit_curves import Curves, factors
-from dyadlib.lab.files import bundled
+from dyadlib.lab.circuit_curves import Curves, by_layers, factors, over_seeds
 
 COUNTS = np.array([1, 10, 100, 1000, 10_000])
 
@@ -19,7 +15,7 @@ def made(arm, halfway, clean=(4.0,) * 20, prompt_set="a"):
     effect = (0.5 + 0.5 * np.log10(COUNTS / halfway)).clip(0, 1)
     patched = pd.DataFrame(-1 + (clean[:, None] + 1) * effect, columns=COUNTS)
     curves = Curves(clean, np.full(20, -1.0), {("edges", "per prompt"): patched}, chance=50)
-    who = {"study": "circuits", "model": "gpt2", "task": "IOI", "arm": arm, "key": arm}
+    who = {"study": "circuits", "model": "gpt2", "task": "IOI", "arm": arm, "key": arm, "seed": 0}
     how = {"integration_steps": 0, "per_decade": 1, "prompt_set": prompt_set, "sample": False}
     return pd.DataFrame(curves.rows()).assign(**who, **how)
 
@@ -55,10 +51,23 @@ def test_a_model_that_cannot_do_the_task_gets_a_remark_and_no_count():
     assert "no better on clean" in Curves.read(made("sparse", 10, clean=[-1] * 20)).obstacle(0)
 
 
-def test_format_1_gives_the_contracts_row_and_every_patched_metric():
-    rows = load_results(study="circuits").query("model == 'gpt2' and task == 'IOI'")
-    row = rows.query("arm == 'original' and metric == 'edges needed'").squeeze()
-    assert (row.seed, round(row.value)) == (0, 12_049)
-    stored = json.loads((bundled("data") / "results" / "circuits" / f"{row.key}.json").read_bytes())
-    for (unit, ranking), table in Curves.read(rows[rows.key == row.key]).patched.items():
-        np.testing.assert_allclose(table, np.loadtxt(stored["numbers"][unit][ranking]), rtol=1e-6)
+def test_a_table_that_starts_at_zero_has_its_own_ends():
+    table = pd.DataFrame([[2.0, 2.5, 3.6, 4.0]] * 3, columns=[0, 1, 10, 100])
+    curves = Curves(np.full(3, 4.0), np.full(3, -4.0), {("pairs", "per prompt"): table}, chance=50)
+    assert curves.effect("pairs", "per prompt")[:, 0] == pytest.approx([0.25, 0.8, 1])
+    assert curves.needed("pairs", "per prompt")[0] == pytest.approx(10**1.5)
+
+
+def test_seeds_pool_to_a_geometric_mean_with_a_t_interval():
+    parts = [
+        made("sparse", halfway).assign(model=f"net {x}", layers=x, seed=seed, key=f"{x} {seed}")
+        for seed, own in enumerate([50, 25, 12.5])
+        for x, halfway in (("dense", 100), ("IT-4", own))
+    ]
+    found = factors(by_layers(pd.concat(parts)), "dense", threshold=0.5)
+    row = over_seeds(found).squeeze()
+    assert (row.model, row.arm, row.seeds) == ("net sparse", "IT-4", 3)
+    spread = 2 ** (4.3027 / 3**0.5)
+    assert (row.factor, row.low, row.high) == pytest.approx((4, 4 / spread, 4 * spread), rel=1e-3)
+    assert over_seeds(found[:1]).low.item() == found.low[0]
+    assert by_layers(made("sparse", 10)).empty

@@ -20,15 +20,29 @@ def drawn(draw):
     return [draw(rng) for _ in range(50)]
 
 
-@pytest.mark.parametrize("name", ["IOI", "IOI Long"])
+@pytest.mark.parametrize("name", ["IOI", "IOI Long", "IOI New Names"])
 def test_the_indirect_object_is_the_name_that_appears_once(tasks, name):
     orders = set()
     for prompt in drawn(tasks[name]):
         (right,), (wrong,) = prompt.right, prompt.wrong
         assert [prompt.clean.count(f"{x} ") for x in (right, wrong)] == [1, 2]
-        assert f"{right} " not in prompt.corrupted and f"{wrong} " not in prompt.corrupted
+        in_twin = [prompt.corrupted.count(f"{x} ") for x in (right, wrong)]
+        assert in_twin == ([0, 0] if name == "IOI New Names" else [2, 1])
         orders.add(prompt.clean.index(f"{right} ") < prompt.clean.index(f"{wrong} "))
     assert orders == {True, False}
+
+
+def test_the_right_form_agrees_with_the_clean_subject_and_the_wrong_one_with_its_twin(tasks):
+    def forms(text):
+        subject = text.split()[1]
+        if subject.endswith("s") and subject != "princess":
+            return {" are", " were", " themselves"}
+        is_female = re.search("girl|woman|queen|mother|sister|princess|lady|aunt", subject)
+        return {" is", " was", " herself" if is_female else " himself"}
+
+    for prompt in drawn(tasks["Subject-Verb"]) + drawn(tasks["Anaphor"]):
+        assert prompt.right[0] in forms(prompt.clean) - forms(prompt.corrupted)
+        assert prompt.wrong[0] in forms(prompt.corrupted) - forms(prompt.clean)
 
 
 def test_later_years_and_the_next_argument_are_right(tasks):

@@ -23,29 +23,44 @@ def names(tmp_path_factory):
 
 
 def test_a_run_has_the_records_rows_and_is_reused(names, capsys):
-    rows, record = names["results"], load_results(study="circuits").query("integration_steps == 0")
-    assert list(rows.arm.unique()) == ["original", "control", "sparse", "DYAD", "DYAD+tasks"]
-    assert set(rows.metric) == set(record.metric) - {"control weights"}
-    assert set(record) - set(rows) == {"weights", "backends", "text"}
-    assert rows["sample"].all()
+    rows, record = names["results"], load_results(study="circuits")
+    assert rows.groupby("model").arm.unique().map(list).to_dict() == {
+        "toy language model": ["original", "control", "sparse", "DYAD", "DYAD+tasks"],
+        "NanoChat dense": ["original", "control", "sparse", "sparse 0.3"],
+        "NanoChat IT-4": ["original", "control", "sparse", "sparse 0.3"],
+    }
+    assert set(rows.metric) == set(record.metric) and set(rows) == set(record)
+    assert rows["sample"].all() and rows.dropna(subset="layers").prompt_set.nunique() == 1
     capsys.readouterr()
     run_notebook("circuits", names["run"].out, until="results = tidy")
     printed = capsys.readouterr().out
-    assert printed.count("reused  ") == 9 and "ran   " not in printed
+    assert printed.count("reused  circuits") == 13 and "ran   " not in printed
+
+
+def test_the_record_has_the_contracts_rows():
+    rows = load_results(study="circuits").query("model == 'gpt2' and task == 'IOI' and seed == 0")
+    needed = rows.query("arm == 'original' and metric.str.endswith('needed')").set_index("metric")
+    assert needed.index.is_unique
+    assert needed.value["edges needed"] <= 1000 < needed.value["pairs needed"]
 
 
 def test_the_slider_stops_at_counts_that_were_run_and_draws_so_many_edges(names):
     explorer = names["explorer"]
     choice, kept = explorer.controls.values()
-    choice.label = "recorded: sparse SmolLM2-135M on Docstring"  # whose heads share their keys
-    assert kept.options[-1] == ("70,651", 70_651)
+    choice.label = "recorded: original gpt2 on IOI"
+    assert kept.options[-1] == ("32,491", 32_491)
     for count, drawn, said in ((63, 63, "all are drawn"), (251, 160, "strongest 160 are drawn")):
         kept.value = count
         assert len(explorer.view.figure.axes[0].patches) == drawn
-        assert f": {count} of 70,651 edges are kept" in explorer.view.caption
+        assert f": {count} of 32,491 edges are kept" in explorer.view.caption
         assert said in explorer.view.caption
-    choice.index = 0
+    choice.label = "this run: original toy language model on Copy [SAMPLE]"
     assert kept.value == 46 == len(explorer.view.figure.axes[0].patches)
+
+
+def test_an_edge_to_a_shared_key_goes_to_the_first_of_its_heads_in_use(names):
+    edges = pd.DataFrame({"source": ["m0", "a5.1"], "target": ["a5.0-2.k", "logits"]})
+    assert list(names["links"](edges).node) == ["a5.1", "logits"]
 
 
 def test_what_dyad_is_fitted_on_leaves_out_the_scored_prompts_and_half_is_text(names):
@@ -61,7 +76,8 @@ def test_what_dyad_is_fitted_on_leaves_out_the_scored_prompts_and_half_is_text(n
     encode = encoder(subject.original.tokenizer())
     assert encode(mirror).clean in fitted and not {encode(x).clean for x in task.scored} & fitted
     assert len(text) == 6 and sum(rows.numel() for rows in prompts) <= 6 * 16
-    tested = {arm: len(Curves.read(rows).clean) for arm, rows in names["results"].groupby("arm")}
+    toy = names["results"].query("layers.isna()")
+    tested = {arm: len(Curves.read(rows).clean) for arm, rows in toy.groupby("arm")}
     assert (tested["DYAD"], tested["DYAD+tasks"]) == (8, 4)
 
 
@@ -104,13 +120,16 @@ def test_the_presets_share_out_the_tasks_as_the_paper_does(names, monkeypatch):
     monkeypatch.setitem(names, "draw_tasks", lambda share, *_: [Task(x, [], []) for x in share])
 
     def shares(**changes):
-        found = names["plan"](Run("paper", None), None, None, None, names["settings"] | changes)
+        settings = names["settings"] | {"tasks": names["PAPERS"]} | changes
+        found = names["plan"](Run("paper", None), None, None, None, settings)
         return [[task.name for task in tasks] for _, tasks in found]
 
     assert shares() == [["Greater-Than", "IOI"], ["Docstring", "IOI Long"]]
     assert shares(versions=["DYAD"], tasks=["IOI", "IOI Long"]) == [["IOI"]]
     with pytest.raises(ParameterError, match="versions: at paper, DYAD runs on none"):
         shares(versions=["DYAD"], tasks=["Docstring"])
+    with pytest.raises(ParameterError, match="preset must be smoke or quick or cpu"):
+        shares(tasks=["Anaphor"])
 
 
 @pytest.mark.parametrize(

@@ -11,6 +11,7 @@ from transformers.pytorch_utils import Conv1D
 
 from dyadlib import convert
 from dyadlib.lab.circuit_graph import Anatomy, Graph
+from dyadlib.lab.circuit_pairs import keeping_pairs, open_pairs, pair_scores
 from dyadlib.lab.circuit_patching import (
     Twins,
     answers,
@@ -35,6 +36,7 @@ MODELS = {
     "opt": ("opt", {"word_embed_proj_dim": 16}),
     "llama": ("llama", {"num_key_value_heads": 2}),
     "olmo": ("olmo", {"clip_qkv": 1.0}),
+    "nanochat": ("nanochat", {"final_logit_softcapping": None}),
 }
 
 
@@ -186,6 +188,55 @@ def test_integrated_scores_out_of_the_embedding_add_up_to_the_whole_effect():
     assert integrated == pytest.approx(effect, rel=0.01) and plain != pytest.approx(effect, rel=0.1)
 
 
+@torch.no_grad()
+def test_held_gates_match_the_models_own_pass_on_the_twin_under_the_clean_gates():
+    model, clean = build("llama", "gated"), []
+    with watching_gates(model, lambda layer, scores, gates: clean.append(gates)):
+        whole = PROMPT.metric(own_logits(model, PROMPT.clean))
+    with watching_gates(model, lambda layer, scores, gates: clean[layer]):
+        expected = PROMPT.metric(own_logits(model, PROMPT.corrupted))
+    corrupted = PROMPT.metric(own_logits(model, PROMPT.corrupted))
+    anatomy = Anatomy(model)
+    kept = torch.tensor([[source != "embedding" for source, _ in anatomy.graph.names()]])
+    assert abs(expected - corrupted) > 0.01
+    assert_close(metric_keeping("edges", anatomy, PROMPT, kept, is_held=True)[0], expected)
+    assert_close(metric_keeping("edges", anatomy, PROMPT, kept)[0], corrupted)
+    # Held gates cannot jump, so the scores add up to the whole way from there.
+    scores = anatomy.graph.matrix(edge_scores(anatomy, [PROMPT], 40, is_held=True))
+    assert float(scores[:, 0].sum()) == pytest.approx(float(whole - expected), rel=0.01)
+
+
+@pytest.mark.parametrize("kind", ["dense", "gated"])
+def test_closed_pairs_match_zeroed_weights_in_stock_attention(kind, monkeypatch):
+    anatomy, stock = Anatomy(build("gpt2", kind)), build("gpt2")
+    stock.load_state_dict(anatomy.model.state_dict(), strict=False)
+    stock.set_attn_implementation("eager")
+    kept, causal, opened = torch.rand(2, 4, 21) < 0.6, torch.ones(6, 6).tril().bool(), []
+
+    def attention(module, query, key, value, mask, scaling, **_):
+        scores = (query @ key.mT * scaling).masked_fill(~causal, -torch.inf)
+        gates = scores > 0 if kind == "gated" else causal.expand_as(scores).clone()
+        opened.append(gates[..., causal])
+        gates[..., causal] &= masks[module.layer_idx]
+        return (scores.softmax(-1) * gates @ value).transpose(1, 2), None
+
+    monkeypatch.setattr("transformers.models.gpt2.modeling_gpt2.eager_attention_forward", attention)
+    rows, expected = [torch.ones_like(kept), kept], []
+    for masks in rows:  # noqa: B007
+        expected.append(PROMPT.metric(own_logits(stock, PROMPT.clean)))
+    assert_close(
+        keeping_pairs(anatomy, PROMPT, torch.stack(rows).flatten(1)), torch.stack(expected)
+    )
+    assert torch.equal(open_pairs(anatomy, PROMPT), torch.cat(opened[:2]))
+
+
+def test_integrated_scores_of_pairs_add_up_to_the_effect_of_all_attention():
+    anatomy = Anatomy(build("nanochat"))
+    scores = pair_scores(anatomy, PROMPT, 200)
+    everything, nothing = keeping_pairs(anatomy, PROMPT, torch.tensor([[1], [0]]).repeat(1, 168))
+    assert float(scores.sum()) == pytest.approx(float(everything - nothing), rel=0.01)
+
+
 def test_a_prompts_scores_do_not_depend_on_its_batch():
     anatomy, prompts = Anatomy(build("llama")), [PROMPT, *OTHERS]
     singly = torch.stack([edge_scores(anatomy, [prompt], 2) for prompt in prompts])
@@ -217,6 +268,11 @@ def test_the_notebooks_curves_are_exact_patches_under_rankings_from_the_right_pr
     ):
         expected = PROMPT.metric(hooked_head_logits(model, top(scores, 3)))
         assert curves.patched["heads", name][3][0] == pytest.approx(float(expected), abs=1e-5)
+    sizes = edge_scores(anatomy, [PROMPT]).abs()
+    share = float(sizes.topk(10).values.sum() / sizes.sum())
+    assert curves.patched["attributed edges", "per prompt"][10][0] == pytest.approx(share, abs=1e-5)
+    expected = keeping_pairs(anatomy, PROMPT, top(pair_scores(anatomy, PROMPT), 32)[None])
+    assert curves.patched["pairs", "per prompt"][32][0] == pytest.approx(float(expected), abs=1e-5)
     assert list(curves.patched["edges", "global"]) == [1, 3, 10, 32, 100, 110]
 
 
@@ -239,6 +295,8 @@ def test_models_without_such_a_graph_are_refused():
         Anatomy(tiny_model("mistral"))
     with pytest.raises(ValueError, match="no sum of outputs"):
         Anatomy(tiny_model("opt", do_layer_norm_before=False))
+    with pytest.raises(ValueError, match="caps its logits"):
+        Anatomy(tiny_model("nanochat", final_logit_softcapping=15.0))
     model = build()
     answers(Anatomy(model), [PROMPT])
     model.transformer.h[0].attn.register_forward_hook(lambda _, x, out: (2 * out[0], out[1]))

@@ -46,7 +46,7 @@ def test_greater_than_finds_mlps_8_to_11(gpt2, tasks):
 @pytest.mark.parametrize("name", ["Greater-Than", "IOI"])
 def test_the_notebook_draws_the_records_prompts_and_gets_its_metrics(gpt2, tasks, name):
     encode, rows = encoder(gpt2[1]), load_results(study="circuits")
-    rows = rows[(rows.task == name) & (rows.arm == "original") & (rows.integration_steps == 0)]
+    rows = rows[(rows.task == name) & (rows.arm == "original")]
     task = generate(name, tasks[name], [encode], (48, 64, 0))
     assert set(rows.prompt_set) == {task.labels["prompt_set"]}
     clean, *_ = answers(gpt2[0], list(map(encode, task.scored[:2])))

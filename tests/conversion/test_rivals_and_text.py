@@ -7,6 +7,7 @@ from torch import nn
 from dyadlib.lab.fitting_text import Text
 from dyadlib.lab.int8 import Int8Linear, int8_runs_on
 from dyadlib.lab.pruning import prune
+from dyadlib.lab.text_blocks import unseen_passages
 from dyadlib.lab.working_memory import working_bytes
 
 
@@ -30,6 +31,12 @@ def test_int8_is_close_on_every_token_though_one_is_huge():
 def test_working_memory_counts_live_tensors_and_no_views():
     x = torch.ones(1000)
     assert working_bytes(lambda: (((x.view(10, 100) + 1) * 2).T - 3).sum()) == 2 * 4000
+
+
+def test_the_other_text_spares_what_is_held_out(monkeypatch):
+    passages = {"passage": ["7 " * 40, "ZQ, " * 9, "zq " * 7, "7 " * 40]}
+    monkeypatch.setattr("dyadlib.lab.text_blocks.load_dataset", lambda *_, **__: passages)
+    assert unseen_passages("zq " * 40).split("\n\n") == ["7 " * 40, "zq " * 7]
 
 
 def test_distillation_takes_its_budget_and_other_text_only_past_two_passes():

@@ -134,6 +134,6 @@ def test_an_arms_rate_reaches_a_layer_of_bare_parameters():
             self.matrix = torch.nn.Parameter(torch.zeros(inputs, outputs))
 
     model = built(Bare)
-    groups = Learner(model, OPT.recipe, layer_rate=3).optimisers[0].param_groups
+    groups = [x for each in Learner(model, OPT.recipe, 3).optimisers for x in each.param_groups]
     (boosted,) = (x["params"] for x in groups if x["peak"] == 3 * OPT.recipe.learning_rate)
     assert set(boosted) == {part.matrix for part in model.modules() if isinstance(part, Bare)}

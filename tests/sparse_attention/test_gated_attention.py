@@ -2,6 +2,7 @@
 
 import copy
 import json
+from functools import partial
 
 import accelerate
 import pytest
@@ -115,8 +116,11 @@ def test_a_stock_class_does_not_drop_the_gates(tmp_path):
         transformers.GPT2LMHeadModel.from_pretrained(tmp_path)
 
 
-def test_a_model_converted_after_gating_keeps_both(tmp_path):
-    model = convert(gate_attention(dense_model("llama"), 0.0), init="fresh")
+@pytest.mark.parametrize("step", [1, -1])
+def test_a_model_that_is_gated_and_converted_in_either_order_keeps_both(tmp_path, step):
+    model = dense_model("llama")
+    for change in [partial(gate_attention, bias=0.0), partial(convert, init="fresh")][::step]:
+        change(model)
     model.save_pretrained(tmp_path)
     loaded = transformers.AutoModelForCausalLM.from_pretrained(tmp_path)
     torch.testing.assert_close(loaded(IDS).logits, model(IDS).logits)
@@ -136,7 +140,6 @@ def test_an_offloaded_model_is_refused_and_left_as_it_was(tmp_path):
     ("make", "message"),
     [
         (lambda: gate_attention(dense_model("gpt2")), "gated already"),
-        (lambda: convert(dense_model("gpt2")), "densify"),
         (lambda: tiny_model("gptj"), "supported types"),
         (lambda: tiny_model("gpt2", "AutoModel"), "AutoModelForCausalLM"),
     ],

@@ -12,7 +12,9 @@ from transformers import AutoModelForCausalLM
 from dyadlib.lab import load_results
 from dyadlib.lab.loading import save_model
 from dyadlib.lab.parameters import ParameterError
+from dyadlib.lab.sparse_presets import TOY
 from dyadlib.lab.toy_model import toy_gpt2
+from dyadlib.lab.versions import has_dyad_layers
 
 _figures = pytest.fixture(scope="module", autouse=True)(unrendered_figures)
 
@@ -22,9 +24,9 @@ def names(tmp_path_factory):
     return run_notebook("sparse_attention", tmp_path_factory.mktemp("sparse"))
 
 
-@pytest.mark.parametrize("study", ["sparse_control", "sparse_training", "sparse_scores"])
+@pytest.mark.parametrize("study", ["control", "training", "scores", "own"])
 def test_a_run_has_the_records_rows(names, study):
-    ours, record = load_results(names["run"].out, study), load_results(study=study)
+    ours, record = (load_results(x, f"sparse_{study}") for x in (names["run"].out, None))
     record = record.query("metric != 'weights'")
     assert set(zip(ours.arm, ours.metric, strict=True)) == set(
         zip(record.arm, record.metric, strict=True)
@@ -38,13 +40,23 @@ def test_the_table_has_the_saved_models_own_losses(names):
     (subject,) = names["subjects"].values()
     blocks, found = subject.test[:8], {}
     for arm, study in (("control", "sparse_control"), ("sparse", "sparse_training")):
-        (config,) = names["run"].checkpoints.glob(f"{study}/*/config.json")
-        model = AutoModelForCausalLM.from_pretrained(config.parent)
+        (key,) = set(load_results(names["run"].out, study).query(f"model == {TOY!r}").key)
+        model = AutoModelForCausalLM.from_pretrained(names["run"].checkpoints / study / key)
         found[arm] = np.array([model(ids[None], labels=ids[None]).loss for ids in blocks])
     row = names["losses"](names["scores"]).query("arm == 'sparse' and cut == ''").squeeze()
     gaps = found["sparse"] - found["control"]
     expected = found["sparse"].mean(), gaps.mean(), gaps.mean() + 1.96 * gaps.std(ddof=1) / 8**0.5
     assert (row.loss, row["above control"], row.high) == pytest.approx(expected, abs=1e-3)
+
+
+@torch.no_grad()
+def test_our_own_it4_keeps_its_layers_its_bos_and_the_loss_that_its_row_gives(names):
+    subject, sparse = names["subject"], names["sparse"]
+    model, blocks = AutoModelForCausalLM.from_pretrained(sparse.folder), subject.test[:8]
+    assert has_dyad_layers(model) and (blocks[:, 0] == model.config.bos_token_id).all()
+    rows = names["own_scores"][-1].set_index("metric")
+    assert (rows.layers == "IT-4").all() and (rows.margin == 0.3).all()
+    assert rows.value["held-out loss"] == pytest.approx(model(blocks, labels=blocks).loss.item())
 
 
 def test_another_margin_shares_the_control_and_lost_weights_are_made_again(names, tmp_path, capsys):
@@ -83,7 +95,10 @@ def test_a_readers_rotary_model_gets_relative_gates_and_no_control_of_its_own(tm
         run_notebook("sparse_attention", tmp_path / "out", **given, length=128)
 
 
-@pytest.mark.parametrize("wrong", [{"scored": 2}, {"margin": "wide"}, {"model": "no such folder"}])
+@pytest.mark.parametrize(
+    "wrong",
+    [{"scored": 2}, {"margin": "wide"}, {"model": "no such folder"}, {"own_margins": "0.1, wide"}],
+)
 def test_a_bad_parameter_is_named_before_any_work(tmp_path, wrong):
     with pytest.raises(ParameterError, match=next(iter(wrong))):
         run_notebook("sparse_attention", tmp_path, **wrong)

@@ -2,11 +2,13 @@
 
 from dataclasses import replace
 
+import pandas as pd
 import pytest
 import torch
 from tiny_architectures import VOCABULARY, tiny_model
 
 from dyadlib.lab import deadline, sparse_learner, sparse_models
+from dyadlib.lab.corpus import corpus_of
 from dyadlib.lab.sparse_gates import calibrate, measure, settle
 from dyadlib.lab.sparse_learner import Learner, SampledHead
 from dyadlib.lab.sparse_presets import GPT2, Recipe, choose_recipe
@@ -30,9 +32,9 @@ def dense_model(model_type="gpt2"):
     )
 
 
-def sparse_run(recipe, file=None, model_type="gpt2"):
+def sparse_run(recipe, file=None, model_type="gpt2", text=BLOCKS):
     model = gate_attention(dense_model(model_type))
-    return model, train_sparse(model, dense_model(model_type), BLOCKS, recipe, file)
+    return model, train_sparse(model, dense_model(model_type), text, recipe, file)
 
 
 def test_measure_agrees_with_the_models_own_loss_and_weights():
@@ -51,7 +53,7 @@ def test_the_sampled_head_estimates_the_denominator_without_bias():
         for _ in range(600):
             head.draw(ids)
             ratios.append((exact - head.log_probabilities(model)[range(3), head.targets]).exp())
-    assert len(head.rows) == 32
+    assert len(head.tokens) == 32
     torch.testing.assert_close(torch.stack(ratios).mean(0), torch.ones(3), atol=0.06, rtol=0)
     (head := SampledHead(model, BLOCKS, VOCABULARY)).draw(ids)
     torch.testing.assert_close(head.log_probabilities(model)[range(3), head.targets], exact)
@@ -97,9 +99,11 @@ def test_the_calibrated_fill_minimises_the_heads_error(model_type):
 
 def test_the_multiplier_brings_the_loss_to_the_limit_and_a_looser_one_closes_more():
     recipe = replace(RECIPE, steps=80, multiplier=0.5, multiplier_rate=0.05, bias_rate=0.1)
-    shares = []
-    for margin in (0.08, 0.25):
-        _, curves = sparse_run(replace(recipe, margin=margin))
+    # The model's own writing, since on random tokens closing gates lowers the cross-entropy.
+    drawn = {"do_sample": True, "top_k": 0, "max_new_tokens": 10, "eos_token_id": None}
+    shares, text = [], dense_model().generate(BLOCKS[:, :2].repeat(50, 1), **drawn)
+    for margin in (0.15, 0.4):
+        _, curves = sparse_run(replace(recipe, margin=margin, rows=16), text=text)
         shares.append(sum(curves["value"][-10:]) / 10)
         for step in range(1, 80):
             room = curves["allowed"][step - 1] - curves["excess"][step - 1]
@@ -177,24 +181,42 @@ def test_sampled_text_follows_the_model():
     assert surprise == pytest.approx(entropy, abs=0.07)
 
 
-def test_no_held_out_words_reach_the_training_text(monkeypatch):
-    held_out, toy = "zq " * 40, replace(sparse_models.toy(16), about={"model": "mine"})
+def test_the_three_splits_share_no_text(monkeypatch):
+    toy = replace(sparse_models.toy(16), about={"model": "mine"})
+    lines = [" ".join(map(str, range(n, n + 4))) for n in range(0, 400, 4)]
+    corpus = corpus_of("mine", ["the dog sleeps."] * 99, lines, is_sample=False)
     monkeypatch.setattr(sparse_models, "checkpoint", lambda *_: toy)
-    data = {
-        "Salesforce/wikitext": {
-            "validation": {"text": ["the dog sleeps. " * 3] * 9 + ["jx " * 40]},
-            "test": {"text": [held_out]},
-        },
-        "aps/super_glue": {"passage": ["7 " * 40, held_out.upper(), "jx, " * 9]},
-    }
-    for module in ("sparse_models", "text_blocks"):
-        monkeypatch.setattr(f"dyadlib.lab.{module}.load_dataset", lambda name, *_, **__: data[name])
+    monkeypatch.setattr(sparse_models, "ten_million_words", lambda *_: corpus)
     text = sparse_models.load_subject("cpu", "mine", RECIPE)
-    fit, validation, test = (
-        toy.tokenizer().decode(x.flatten()) for x in (text.fit, text.validation, text.test)
+    assert set(toy.tokenizer().decode(text.fit.flatten())) == set("the dog sleeps.")
+    validation, test = (set(map(tuple, x.tolist())) for x in (text.validation, text.test))
+    assert len(validation) > 9 < len(test) and validation.isdisjoint(test)
+
+
+def test_the_limit_is_on_the_cross_entropy_of_batches_that_the_control_has_not_read(monkeypatch):
+    draw, read = SampledHead.draw, []
+    monkeypatch.setattr(
+        SampledHead, "draw", lambda x, ids: (read.extend(ids.tolist()), draw(x, ids))
     )
-    assert "dog" in fit and "7" in fit and "zq" not in fit and "jx" not in fit
-    assert "jx" in validation and "zq" in test
+    recipe = replace(RECIPE, control_steps=3, steps=5)
+    train_control(dense_model(), BLOCKS, BLOCKS, recipe)
+    _, curves = sparse_run(recipe)
+    assert sorted(read) == sorted(BLOCKS.tolist())
+    smoothed = pd.Series(curves["cross_entropy"]).ewm(alpha=0.1, adjust=False).mean()
+    assert curves["excess"] == pytest.approx(list(smoothed), rel=2e-3)
+
+
+@pytest.mark.parametrize("all_weights", [True, False])
+def test_all_weights_train_or_only_the_attentions(all_weights):
+    model, _ = sparse_run(replace(RECIPE, all_weights=all_weights), model_type="llama")
+    for name, before in dense_model("llama").state_dict().items():
+        trains = all_weights or "self_attn" in name or "norm" in name
+        assert torch.equal(model.state_dict()[name], before) != trains, name
+
+
+def test_a_model_that_caps_its_logits_is_refused():
+    with pytest.raises(ValueError, match="caps its logits"):
+        sparse_models._check(tiny_model("nanochat", final_logit_softcapping=15.0))
 
 
 @pytest.mark.parametrize(

@@ -12,6 +12,7 @@ from notebook_code import run_notebook
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from dyadlib.lab import grammar, load_results
+from dyadlib.lab.circuit_curves import Curves
 from dyadlib.lab.files import bundled
 from dyadlib.lab.item_scores import unpacked
 from dyadlib.lab.tokens import pack
@@ -56,6 +57,15 @@ def test_every_stored_number_reaches_a_row(folder):
 
 def test_and_so_does_every_number_of_the_record():
     assert lost_numbers(bundled("data")) == {}
+
+
+def test_its_circuits_keep_every_patched_metric(folder):
+    for key, rows in load_results(folder, "circuits").groupby("key"):
+        stored = json.loads((folder / "results" / "circuits" / f"{key}.json").read_bytes())
+        for (unit, ranking), table in Curves.read(rows).patched.items():
+            expected = np.loadtxt(stored["numbers"][unit][ranking])
+            np.testing.assert_allclose(table, expected, rtol=1e-6)
+    assert key
 
 
 def test_its_model_still_has_the_loss_that_its_result_gives(folder):

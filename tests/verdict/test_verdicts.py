@@ -242,14 +242,20 @@ def test_the_papers_means_follow_from_its_scores_by_task(notebook):
 
 
 def test_a_sparse_circuit_must_beat_the_original_and_the_control(notebook):
-    rows = load_results(study="circuits").query("task == 'IOI' and integration_steps == 0")
-    needed = rows.query("metric == 'edges needed'").set_index("arm").value
+    rows = load_results(study="circuits").query("task == 'Anaphor' and layers == 'dense'")
+    needed = rows.query("metric == 'edges needed'").pivot_table("value", "seed", "arm").prod()
 
     def cases(*arms):
         found = notebook["circuit_claims"]({"circuits": rows[rows.arm.isin(arms)]})
-        return {case.name.partition("IOI, ")[2]: case for case in found["circuits"].cases}
+        return found["circuits"].cases
 
-    case = cases("original", "control", "sparse")["edges per prompt"]
-    assert case.ours[0] == pytest.approx(needed[["original", "control"]].min() / needed["sparse"])
-    assert not case.doubt and cases("original", "sparse")["edges per prompt"].doubt
+    (case,) = cases("original", "control", "sparse")
+    least = needed[["original", "control"]].min() / needed["sparse"]
+    assert case.ours[0] == pytest.approx(least ** (1 / 3))
+    assert not case.doubt and cases("original", "sparse")[0].doubt
     assert not cases("original") and not cases("sparse") and not cases("DYAD")
+
+
+def test_circuits_without_our_own_models_are_judged_too(notebook):
+    rows = load_results(study="circuits").query("model == 'gpt2'").drop(columns="layers")
+    assert not notebook["circuit_claims"]({"circuits": rows})["circuits_dyad"].cases

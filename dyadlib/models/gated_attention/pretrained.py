@@ -16,7 +16,6 @@ from typing import Any
 import torch
 import transformers
 
-from dyadlib.layer import DyadLinear
 from dyadlib.models.gated_attention.gate import OPEN, Gate, gated_attention, gates_of
 from dyadlib.models.gated_attention.record import (
     ATTENTION,
@@ -37,7 +36,7 @@ def gate_attention(model: Any, bias: float = OPEN, *, relative: bool = False) ->
     """Give every attention head a gate, in place, and return the model.
 
     Args:
-        model: A causal language model: GPT-2, GPT-NeoX, OPT, Llama or OLMo.
+        model: A causal language model: GPT-2, GPT-NeoX, OPT, Llama, OLMo or NanoChat.
         bias: Every head's starting bias. The default opens all gates, which changes nothing.
         relative: Gate on the log of the attention weight, and not on the scaled q·k.
     """
@@ -78,8 +77,6 @@ def check_gateable(model: Any) -> None:
         raise TypeError(f"gates need a transformers model, not a {type(model).__name__}")
     if gates_of(model):
         raise ValueError("the model is gated already")
-    if any(isinstance(module, DyadLinear) for module in model.modules()):
-        raise ValueError("a model with DYAD layers cannot be gated: call dyadlib.densify first")
     if any(hasattr(module, "_hf_hook") for module in model.modules()):
         raise ValueError(
             "a model that accelerate has placed or offloaded cannot be gated: load it without a "

@@ -5,7 +5,7 @@ from typing import Any
 MODEL_TYPE = ATTENTION = "dyad_gated"
 PREFIX = "Gated"
 FORMAT_VERSION = 1
-BASE_TYPES = ("gpt2", "gpt_neox", "opt", "llama", "olmo")
+BASE_TYPES = ("gpt2", "gpt_neox", "opt", "llama", "olmo", "nanochat")
 
 
 def checked_record(record: Any) -> dict[str, Any]:
