@@ -12,6 +12,7 @@ from scipy.interpolate import PchipInterpolator
 from dyadlib.lab.architectures import FAMILIES
 from dyadlib.lab.comparison import curves, means
 from dyadlib.lab.pretraining_presets import Plan
+from dyadlib.lab.style import plain_ticks
 
 ARMS = ("dense", "IT-4", "narrow")  # and any of the reader's own
 SHARES = {"smoke": (2 / 3,), "cpu": (1 / 9, 1 / 3)}  # of the preset's steps
@@ -66,7 +67,6 @@ def against_compute(rows: pd.DataFrame, metric: str, label: str) -> Figure:
     for axes, unit in zip(panels, ["TFLOPs", "minutes"], strict=True):
         curves(rows, metric, unit, axes, legend=axes is panels[0])
         axes.set(xscale="log", xlabel=f"training {unit}")
-        axes.xaxis.set_major_formatter("{x:g}")
-        axes.xaxis.set_minor_formatter(lambda x, _: f"{x:g}" * (f"{x:e}"[0] in "25"))
+        plain_ticks(axes.xaxis)
     panels[0].set_ylabel(label)
     return figure

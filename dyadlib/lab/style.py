@@ -6,6 +6,7 @@ from typing import Any
 
 import matplotlib as mpl
 from cycler import cycler
+from matplotlib.axis import Axis
 
 # Okabe and Ito's palette, which stays distinct under the common kinds of colour blindness.
 BLACK, BLUE, ORANGE, GREEN, PINK = "#000000", "#0072B2", "#E69F00", "#009E73", "#CC79A7"
@@ -53,6 +54,12 @@ def in_order(arms: Iterable[str]) -> list[str]:
     """Dense first, then the paper's variants and their rivals, then the rest as they came."""
     known = list(_LOOKS)
     return sorted(dict.fromkeys(arms), key=lambda x: known.index(x) if x in known else len(known))
+
+
+def plain_ticks(axis: Axis) -> None:
+    """Label a short logarithmic axis at 1, 2 and 5, with no powers of ten."""
+    axis.set_major_formatter("{x:g}")
+    axis.set_minor_formatter(lambda x, _: f"{x:g}" * (f"{x:e}"[0] in "25"))
 
 
 def use_style() -> None:

@@ -259,3 +259,17 @@ def test_a_sparse_circuit_must_beat_the_original_and_the_control(notebook):
 def test_circuits_without_our_own_models_are_judged_too(notebook):
     rows = load_results(study="circuits").query("model == 'gpt2'").drop(columns="layers")
     assert not notebook["circuit_claims"]({"circuits": rows})["circuits_dyad"].cases
+
+
+def test_our_scores_stand_beside_the_papers_by_task(tmp_path):
+    for (arm, percent), seed in itertools.product({"dense": 70, "IT-4": 60}.items(), (0, 1)):
+        part = right(percent + 2 * seed, "phenomenon accuracy") | {"phenomenon": "binding"}
+        who = {"model": "NanoChat", "arm": arm, "seed": seed}
+        store(tmp_path, "blimp", [right(80), part], task="filtered BLiMP", **who)
+        store(tmp_path, "blimp", [right(90), part | {"value": 5}], task="Zorro", **who)
+    names = run_notebook("verdict", tmp_path / "out", results=tmp_path)
+    theirs = names["by_task"]["blimp"][1].xs(("OPT-125m", "10M"))
+    table, seeds = names["beside_the_paper"](names["scores_in"](names["evidence"]), theirs)
+    assert table.loc["binding", "ours"].to_dict() == {"floor": 50, "dense": 71, "IT-4": 61}
+    assert table.loc["binding", "paper"][["dense", "IT-4"]].tolist() == [68.7, 66.0]
+    assert len(table) == 17 and table["ours"].dense.count() == 1 and seeds == "2"
