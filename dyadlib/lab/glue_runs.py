@@ -48,7 +48,7 @@ class Protocol:
 PROTOCOLS = {
     "smoke": Protocol(32, 8, 24, 48, Tuning(2e-3, 16, 2)),
     "quick": Protocol(96, 32, 100, 64, Tuning(5e-4, 16, 2)),
-    "cpu": Protocol(3000, 300, 2000, 128, Tuning(1e-3, 16, 2)),
+    "cpu": Protocol(3000, 300, 2000, 128, Tuning(2e-3, 16, 2)),
     "gpu": Protocol(10_000, 1000, None, 128, Tuning(5e-5, 32, 3, mixed_precision=True), True),
     "paper": Protocol(None, 5000, None, 128, Tuning(5e-5, 64, 10, patience=3), True),
 }
