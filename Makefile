@@ -1,7 +1,7 @@
 # make reproduce     runs the notebooks; ARGS="mnist --preset cpu" goes to `dyadlib reproduce`
 # make lab           opens the first notebook in JupyterLab; ARGS goes to `jupyter lab`
 # make test          runs the tests and, at the smoke preset, the notebooks; ARGS goes to pytest
-# make test-builds   checks the C++ under sanitizers, under qemu and past 2^31 elements
+# make test-builds   checks the C++ under sanitizers, under qemu and past 2^31 elements (14 GiB)
 # make test-kernels  compiles every Triton kernel in every configuration, with no GPU
 # make test-installs installs a wheel, an sdist and a git URL, and tries the oldest torch
 # make test-oldest   runs the tests with the oldest supported libraries, and test-newest the newest
