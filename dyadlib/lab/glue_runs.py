@@ -16,7 +16,7 @@ from dyadlib.lab.glue_data import TaskData, scored_part, training_parts
 from dyadlib.lab.glue_encoding import encode
 from dyadlib.lab.glue_scores import measured, score_rows
 from dyadlib.lab.loading import usable_device
-from dyadlib.lab.parameters import flag
+from dyadlib.lab.parameters import blaming, flag
 from dyadlib.lab.precision import product_type
 from dyadlib.lab.pretraining import Pretrained
 from dyadlib.lab.results import Row
@@ -58,9 +58,9 @@ USUAL_ARMS = {"cpu": "IT-4, OT-4, DT-4, IT-8"}
 
 def named_model(name: Any, trust_remote_code: bool = False) -> Version:
     """Its arm is that of its own layers. Only the last part of a path reaches the results."""
-    name = checked_model(name)
     read = partial(load_body, trust_remote_code=flag("trust_remote_code", trust_remote_code))
-    model, tokenizer = read(name)
+    with blaming("model"):
+        model, tokenizer = read(name := checked_model(name))
     dyads = [layer for layer in model.modules() if isinstance(layer, DyadLinear)]
     arm = " ".join(sorted({f"{x.variant.upper()}-{x.n_dyad}" for x in dyads})) or "dense"
     version = Version.of(model, tokenizer).on_disk(name, lambda place: read(place)[0])

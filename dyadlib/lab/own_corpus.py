@@ -10,6 +10,7 @@ import numpy as np
 
 from dyadlib.lab.corpus import Corpus, corpus_of
 from dyadlib.lab.own_files import prose_of
+from dyadlib.lab.parameters import ParameterError
 from dyadlib.lab.records import TABLES
 from dyadlib.lab.run import OUTPUT_FOLDERS
 
@@ -27,11 +28,11 @@ _NOT_TEXT = re.compile(r"~|(readme|licen[cs]e)(\.\w+)?$", re.IGNORECASE)
 def checked_corpus(corpus: object) -> Path:
     """The absolute path, from a notebook's `corpus` parameter."""
     if not (isinstance(corpus, str | Path) and corpus):
-        raise ValueError(f"corpus must name a text file or a folder of them, not {corpus!r}")
+        raise ParameterError(f"corpus must name a text file or a folder of them, not {corpus!r}")
     # Not resolved, since a link's own name is the one that the reader knows.
     path = Path(os.path.abspath(Path(corpus).expanduser()))
     if not (path.is_file() or path.is_dir()):
-        raise FileNotFoundError(f"corpus must name a text file or a folder, and there is no {path}")
+        raise ParameterError(f"corpus must name a text file or a folder, and there is no {path}")
     return path
 
 

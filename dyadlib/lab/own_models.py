@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from dateutil import parser
 
-from dyadlib.lab.parameters import ParameterError
+from dyadlib.lab.parameters import blaming
 from dyadlib.lab.records import Record, existing_file, read_records
 
 MOST_ROWS = 30  # more labels do not fit on the chart
@@ -39,10 +39,8 @@ class Row(NamedTuple):
 
 def read_rows(path: str | Path | None) -> list[Row]:
     """Rows with a model, its GFLOPs, its GLUE score and perhaps a date. No file gives no rows."""
-    try:
+    with blaming("own_models"):
         return [] if path is None else _rows(existing_file(path, "it"))
-    except (ValueError, OSError) as error:
-        raise ParameterError(f"own_models: {error}") from None
 
 
 def _rows(file: Path) -> list[Row]:

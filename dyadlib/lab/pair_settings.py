@@ -1,7 +1,6 @@
 """From a notebook's parameters to benchmarks and a landmark, checked before any model trains."""
 
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +8,7 @@ from dyadlib.lab import pair_sets
 from dyadlib.lab.data import DataUnavailable, model_reachable, real_or_sample
 from dyadlib.lab.language_model import LanguageModel, load_language_model
 from dyadlib.lab.pair_sets import FILTERED, SUPPLEMENT, ZORRO, PairSet
-from dyadlib.lab.parameters import ParameterError, whole_or_all
+from dyadlib.lab.parameters import ParameterError, blaming, whole_or_all
 
 _PARAMETERS = {FILTERED: "filtered_folder", SUPPLEMENT: "supplement_folder", ZORRO: "zorro_folder"}
 
@@ -33,12 +32,12 @@ def chosen_benchmarks(
     own = []
     if own_pairs is not None:
         given = {"own_pairs": own_pairs, "pair_columns": columns, "pair_order": order}
-        with _blaming(", ".join(name for name in given if given[name] is not None)):
+        with blaming(", ".join(name for name in given if given[name] is not None)):
             own.append(pair_sets.own_pairs(_path(own_pairs), columns, order))
     found = []
     for name, folder in folders.items():
         if folder is not None:
-            with _blaming(_PARAMETERS[name]):
+            with blaming(_PARAMETERS[name]):
                 found.append(pair_sets.from_folder(name, _path(folder)).part(validate))
         elif preset != "smoke":
             try:
@@ -58,7 +57,7 @@ def chosen_landmark(landmark: Any, may_go_without: bool) -> dict[str, LanguageMo
     if may_go_without and not model_reachable(str(landmark)):
         print(f"Going without the landmark: {landmark} cannot be reached on the Hub.")
         return {}
-    with _blaming("landmark (False goes without one)"):
+    with blaming("landmark (False goes without one)"):
         return {Path(landmark).expanduser().resolve().name: load_language_model(landmark)}
 
 
@@ -66,11 +65,3 @@ def _path(value: Any) -> Path:
     if not (isinstance(value, str | Path) and value):
         raise ValueError(f"give the name of a file or folder, not {value!r}")
     return Path(value)
-
-
-@contextmanager
-def _blaming(parameter: str) -> Iterator[None]:
-    try:
-        yield
-    except (OSError, ValueError) as error:
-        raise ParameterError(f"{parameter}: {error}") from error

@@ -2,7 +2,8 @@
 
 import difflib
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from numbers import Integral, Real
 from typing import Any
 
@@ -13,6 +14,16 @@ class ParameterError(ValueError):
     def _render_traceback_(self) -> list[str]:
         """IPython shows this in place of the traceback."""
         return [str(self)]
+
+
+@contextmanager
+def blaming(parameter: str) -> Iterator[None]:
+    """Whatever goes wrong with the file or model that it names gets one line, under its name."""
+    try:
+        yield
+    except (OSError, ValueError) as error:
+        is_named = str(error).startswith(f"{parameter} ")
+        raise ParameterError(error if is_named else f"{parameter}: {error}") from error
 
 
 def whole(name: str, value: Any, most: int, least: int = 1) -> int:

@@ -4,6 +4,7 @@ import os
 from contextlib import suppress
 from pathlib import Path
 
+from dyadlib.lab.parameters import ParameterError
 from dyadlib.lab.quick_costs import quick_costs
 
 PRESETS = ("smoke", "quick", "cpu", "gpu", "paper")
@@ -18,7 +19,7 @@ def resolve_preset(preset: str | None = None) -> str:
     if preset is None:
         preset, origin = os.environ.get("DYADLIB_PRESET") or "quick", " in DYADLIB_PRESET"
     if preset not in PRESETS:
-        raise ValueError(f"unknown preset {preset!r}{origin}: choose from {', '.join(PRESETS)}")
+        raise ParameterError(f"unknown preset {preset!r}{origin}: choose from {', '.join(PRESETS)}")
     return preset
 
 

@@ -160,7 +160,7 @@ def output_folder(preset: str, out: str | Path | None = None) -> Path:
     base = Path("..") if Path.cwd() == bundled("notebooks").resolve() else Path()
     folder = Path(out or os.environ.get("DYADLIB_OUT") or base / "runs" / preset).expanduser()
     if folder.exists() and not folder.is_dir():
-        raise NotADirectoryError(f"the output folder {folder} is a file: choose another")
+        raise ParameterError(f"out: the output folder {folder} is a file, so choose another")
     return folder.resolve()
 
 

@@ -17,7 +17,7 @@ from dyadlib.lab.checkpoints import fit_once, sealed_notes
 from dyadlib.lab.keys import Key
 from dyadlib.lab.language_model import language_model_class
 from dyadlib.lab.loading import load_model, quietly, save_model
-from dyadlib.lab.parameters import ParameterError
+from dyadlib.lab.parameters import ParameterError, blaming
 from dyadlib.lab.progress import progress_bar
 from dyadlib.lab.results import Row
 from dyadlib.lab.run import Run
@@ -100,13 +100,11 @@ class Version:
 
 def checkpoint(name: Any, check: Callable[[Any], object], parameter: str = "model") -> Version:
     """A language model's Hub id or folder. `check(model)` raises if it will not do."""
-    try:
+    with blaming(parameter):
         model, tokenizer = load_model(name, language_model_class, device="cpu")
         short = Path(str(name)).expanduser().resolve().name  # a path would reach the tables
         version = Version.of(model, tokenizer, model=short, arm="original")
         check(model)
-    except (OSError, ValueError) as error:
-        raise ParameterError(f"{parameter}: {error}") from error
     return version.on_disk(name, read_language_model)
 
 

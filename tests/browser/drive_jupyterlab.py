@@ -225,6 +225,9 @@ def test_a_mistyped_parameter_gets_one_line(page):
     start_all(page)
     complaint = notebook(page).locator("[data-mime-type='application/vnd.jupyter.stderr']")
     expect(complaint).to_have_text("out must name a folder, not 5")
+    retype(page, "preset, out = None, 5", "preset, out = 'quik', None")
+    start_all(page)
+    expect(complaint).to_have_text(re.compile("^unknown preset 'quik': choose from [a-z, ]+\\s*$"))
 
 
 def test_a_link_leads_to_its_section_of_the_manual(page):

@@ -180,6 +180,7 @@ def test_a_few_agreeing_rows_prove_nothing(notebook):
         {"scored": 3},
         {"data": "rows.csv"},
         {"model": 5},
+        {"model": "someone/model"},
         {"device": "abacus"},
         {"trust_remote_code": "no"},
         {"calibration_tokens": 128, "n_dyad": 2},

@@ -105,10 +105,14 @@ def test_the_large_presets_refuse_a_cpu(smoke, tmp_path, monkeypatch):
         ("tuning_epochs", 0),
         ("tuning_rate", -1),
         ("model", 5),
+        ("model", "no/such/folder"),
+        ("model", "someone/model"),
+        ("preset", "quik"),
+        ("out", __file__),
         ("arms", "IT"),
     ],
 )
 def test_a_bad_parameter_is_named_before_any_work(tmp_path, name, value):
     with pytest.raises(ParameterError, match=name):
-        run_notebook("glue_plus", tmp_path, **{name: value})
+        run_notebook("glue_plus", **{"out": tmp_path, name: value})
     assert not list(tmp_path.glob("results/*/*.json"))

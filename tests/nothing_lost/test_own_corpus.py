@@ -8,6 +8,7 @@ from saved_work import AWKWARD
 
 from dyadlib.cli import main
 from dyadlib.lab import grammar, load_results, own_corpus
+from dyadlib.lab.parameters import ParameterError
 from dyadlib.lab.pretraining import pretrained_models
 from dyadlib.lab.pretraining_presets import plan
 from dyadlib.lab.run import Run
@@ -105,7 +106,7 @@ def test_an_unusable_corpus_is_refused_with_its_cause(tmp_path, monkeypatch, nam
 
 @pytest.mark.parametrize("corpus", ["", 3, "no such file.txt"])
 def test_a_wrong_parameter_is_refused_at_once(corpus):
-    with pytest.raises((ValueError, FileNotFoundError), match="corpus must name a text file"):
+    with pytest.raises(ParameterError, match="corpus must name a text file"):
         plan("smoke", corpus=corpus)
 
 
