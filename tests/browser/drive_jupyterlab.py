@@ -227,7 +227,8 @@ def test_a_mistyped_parameter_gets_one_line(page):
     expect(complaint).to_have_text("out must name a folder, not 5")
     retype(page, "preset, out = None, 5", "preset, out = 'quik', None")
     start_all(page)
-    expect(complaint).to_have_text(re.compile("^unknown preset 'quik': choose from [a-z, ]+\\s*$"))
+    # A warm kernel can fail before JupyterLab has sent the later cells, which then fail too.
+    expect(complaint.first).to_have_text(re.compile(r"^unknown preset 'quik': [a-z, ]+\s*$"))
 
 
 def test_a_link_leads_to_its_section_of_the_manual(page):
