@@ -68,6 +68,7 @@ RIVALS = (
     Arm("Monarch", partial(rival_layer, "Monarch")),
     Arm("block-diagonal", partial(rival_layer, "block-diagonal")),
 )
+RIVAL_NAMES = [arm.name for arm in RIVALS]
 
 
 def parse_arms(arms: Any) -> list[Arm]:
@@ -116,7 +117,7 @@ def parse_arm(spec: Any) -> Arm:
         return Arm(name, parse_arm(layer).layer)
     raise ParameterError(
         f"arms cannot have {spec!r}: give IT-n, OT-n or DT-n, such as IT-4, one of "
-        f"{', '.join(arm.name for arm in RIVALS)}, or a class of your own that is defined by then"
+        f"{', '.join(RIVAL_NAMES)}, or a class of your own that is defined by then"
     )
 
 

@@ -21,9 +21,10 @@ def blaming(parameter: str) -> Iterator[None]:
     """Whatever goes wrong with the file or model that it names gets one line, under its name."""
     try:
         yield
+    except ParameterError:
+        raise
     except (OSError, ValueError) as error:
-        is_named = str(error).startswith(f"{parameter} ")
-        raise ParameterError(error if is_named else f"{parameter}: {error}") from error
+        raise ParameterError(f"{parameter}: {error}") from error
 
 
 def whole(name: str, value: Any, most: int, least: int = 1) -> int:

@@ -72,6 +72,9 @@ def load_results(folder: str | Path | None = None, study: str | None = None) -> 
     paths = sorted(path for path in root.glob("*/*.json") if path.parent.name[0] != ".")
     if not paths:
         raise FileNotFoundError(f"{root} holds no results: name the output folder of a run")
+    studies = dict.fromkeys(path.parent.name for path in paths)
+    if study is not None and study not in studies:
+        raise FileNotFoundError(f"{root} holds no study {study!r}, but {', '.join(studies)}")
     frame = tidy(read_result(path) for path in paths if study in (None, path.parent.name))
     return frame.sort_values(["study", "model", "seed"], kind="stable", ignore_index=True)
 

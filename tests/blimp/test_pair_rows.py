@@ -1,22 +1,16 @@
-import base64
-import json
 import zlib
 from dataclasses import replace
 
 import numpy as np
-import pandas as pd
 import pytest
 
 from dyadlib.lab import pair_sets, pair_settings
-from dyadlib.lab.files import bundled
-from dyadlib.lab.item_scores import unpacked
 from dyadlib.lab.keys import Key
 from dyadlib.lab.pair_rows import benchmark_rows
 from dyadlib.lab.pair_sets import BLIMP, FILTERED, MEAN_17, SUPPLEMENT, ZORRO, PairSet
 from dyadlib.lab.pairs import Pair
 from dyadlib.lab.parameters import ParameterError
 from dyadlib.lab.published import published
-from dyadlib.lab.results import read_result, tidy
 
 RIGHT, WRONG, TIE = ("ab", "a"), ("a", "ab"), ("a", "b")
 TASKS = "hypernym qa_congruence_easy qa_congruence_tricky subject_aux_inversion turn_taking"
@@ -72,28 +66,6 @@ def test_a_key_follows_the_pairs():
     edited = replace(whole, pairs=[replace(whole.pairs[0], bad="No."), *whole.pairs[1:]])
     keys = [str(Key(one)) for one in (whole, pair_sets.grammar_pairs(10), edited, whole.drawn(5))]
     assert keys[0] == keys[1] and len(set(keys)) == 3
-
-
-def test_format_1_keeps_every_verdict():
-    kinds = {}
-    for path in sorted((bundled("data") / "results" / "blimp").glob("*.json")):
-        if (stored := json.loads(path.read_bytes()))["format"] == 1:
-            kinds[stored["settings"]["benchmark"], stored["settings"]["arm"][:2]] = path, stored
-    for path, stored in kinds.values():
-        rows, paradigms = tidy([read_result(path)]), stored["numbers"]["paradigms"]
-        bits = {
-            name: "".join(f"{byte:08b}" for byte in base64.b64decode(x["right"]))[: x["scored"]]
-            for name, x in paradigms.items()
-        }
-        (total,) = rows.query("metric == 'accuracy'").to_dict("records")
-        kept = ["".join(map(str, x.astype(int))) for _, x in unpacked(total["items"])]
-        assert sorted(kept) == sorted(bits.values())
-        assert total["ties"] == sum(entry["ties"] for entry in paradigms.values())
-        shares = pd.Series({name: 100 * x.count("1") / len(x) for name, x in bits.items()})
-        each = rows.query("metric == 'paradigm accuracy'").set_index("paradigm").value
-        assert each.to_dict() == pytest.approx(shares.to_dict())
-        if total["task"] != FILTERED:
-            assert total["value"] == pytest.approx(shares.mean())
 
 
 def test_a_benchmark_that_is_not_there_is_left_out_with_a_word(monkeypatch, capsys):

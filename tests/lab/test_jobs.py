@@ -59,6 +59,8 @@ def test_a_folder_loads_as_one_tidy_frame_that_says_where_it_came_from(job, tmp_
     assert torch.__version__.startswith(fields["libraries"]["torch"])
     with pytest.raises(FileNotFoundError, match="holds no results"):
         load_results(tmp_path / "elsewhere")
+    with pytest.raises(FileNotFoundError, match="no study 'Toy', but toy"):
+        load_results(tmp_path, "Toy")
 
 
 @pytest.mark.parametrize(

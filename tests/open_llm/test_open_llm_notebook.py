@@ -1,5 +1,3 @@
-import json
-
 import numpy as np
 import pandas as pd
 import pytest
@@ -9,7 +7,6 @@ from torch import nn
 
 from dyadlib.lab import load_results
 from dyadlib.lab.comparison import compare, means
-from dyadlib.lab.files import bundled
 from dyadlib.lab.open_llm_scores import MEAN, TASK_NAMES, accuracy_rows, with_open_llm_mean
 from dyadlib.lab.open_llm_tasks import load_benchmarks, spread_sample
 from dyadlib.lab.open_llm_toys import toy_rows
@@ -120,15 +117,10 @@ def test_a_second_run_reuses_all_and_a_converted_landmark_stays(notebook, parame
     assert version.labels["arm"] == "DYAD"
 
 
-def test_the_record_is_read_whole_as_the_rows_that_a_run_gives(notebook):
+def test_the_record_is_read_as_the_rows_that_a_run_gives(notebook):
     record = load_results(study="open_llm")
     assert set(notebook["results"].metric) <= set(record.metric)
     assert {"shots", "scored", "items", "backends"} <= set(record) & set(notebook["results"])
-    by_key = record.pivot_table("value", "key", "metric")
-    for path in bundled("data").glob("results/open_llm/*.json"):
-        numbers = json.loads(path.read_bytes()).get("numbers", {})  # only format 1 has them
-        for name in numbers.keys() - {"scores", "parts", "backends", "chance", "chance_of_all"}:
-            assert by_key.loc[path.stem, name.replace("_", " ")] == numbers[name]
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
 """The output folder that release 999f728 left at `smoke`: its results, a model and a table."""
 
+import base64
 import json
 import tarfile
 from pathlib import Path
@@ -15,6 +16,8 @@ from dyadlib.lab import grammar, load_results
 from dyadlib.lab.circuit_curves import Curves
 from dyadlib.lab.files import bundled
 from dyadlib.lab.item_scores import unpacked
+from dyadlib.lab.pair_sets import FILTERED
+from dyadlib.lab.results import read_result, tidy
 from dyadlib.lab.tokens import pack
 
 
@@ -57,6 +60,40 @@ def test_every_stored_number_reaches_a_row(folder):
 
 def test_and_so_does_every_number_of_the_record():
     assert lost_numbers(bundled("data")) == {}
+
+
+def in_format_1(folder, study):
+    """The rows and the stored numbers of each such result, in that folder and in the record."""
+    paths = [x for root in (folder, bundled("data")) for x in root.glob(f"results/{study}/*.json")]
+    found = [(path, json.loads(path.read_bytes())) for path in paths]
+    found = [(tidy([read_result(path)]), x["numbers"]) for path, x in found if x["format"] == 1]
+    assert len(found) >= 5
+    return found
+
+
+def test_blimp_keeps_every_verdict(folder):
+    for rows, numbers in in_format_1(folder, "blimp"):
+        paradigms = numbers["paradigms"]
+        bits = {
+            name: "".join(f"{byte:08b}" for byte in base64.b64decode(x["right"]))[: x["scored"]]
+            for name, x in paradigms.items()
+        }
+        (total,) = rows.query("metric == 'accuracy'").to_dict("records")
+        kept = ["".join(map(str, x.astype(int))) for _, x in unpacked(total["items"])]
+        assert sorted(kept) == sorted(bits.values())
+        assert total["ties"] == sum(entry["ties"] for entry in paradigms.values())
+        shares = pd.Series({name: 100 * x.count("1") / len(x) for name, x in bits.items()})
+        each = rows.query("metric == 'paradigm accuracy'").set_index("paradigm").value
+        assert each.to_dict() == pytest.approx(shares.to_dict())
+        if total["task"] != FILTERED:
+            assert total["value"] == pytest.approx(shares.mean())
+
+
+def test_open_llm_keeps_each_number_under_its_name(folder):
+    for rows, numbers in in_format_1(folder, "open_llm"):
+        by_metric = rows.groupby("metric").value.mean()
+        for name in numbers.keys() - {"scores", "parts", "backends", "chance", "chance_of_all"}:
+            assert by_metric[name.replace("_", " ")] == numbers[name]
 
 
 def test_its_circuits_keep_every_patched_metric(folder):

@@ -267,6 +267,8 @@ def test_our_scores_stand_beside_the_papers_by_task(tmp_path):
         who = {"model": "NanoChat", "arm": arm, "seed": seed}
         store(tmp_path, "blimp", [right(80), part], task="filtered BLiMP", **who)
         store(tmp_path, "blimp", [right(90), part | {"value": 5}], task="Zorro", **who)
+    unpaired = {"model": "NanoChat", "arm": "dense", "seed": 2, "task": "filtered BLiMP"}
+    store(tmp_path, "blimp", [right(80), part | {"value": 99}], **unpaired)
     names = run_notebook("verdict", tmp_path / "out", results=tmp_path)
     theirs = names["by_task"]["blimp"][1].xs(("OPT-125m", "10M"))
     table, seeds = names["beside_the_paper"](names["scores_in"](names["evidence"]), theirs)
