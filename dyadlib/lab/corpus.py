@@ -13,7 +13,7 @@ from dyadlib.lab.data import DataSource, DataUnavailable, fingerprint, load_data
 
 BABYLM = {"10M": "nilq/babylm-10M", "100M": "nilq/babylm-100M"}
 STAND_IN = "open-english-10M"  # not on the Hub
-_PASSAGE_LINES = 32
+PASSAGE_LINES = 32
 
 
 @dataclass(frozen=True)
@@ -86,12 +86,12 @@ def sample_passages(lines: Sequence[str], words: int | None) -> list[str]:
     if words is None:
         return list(lines)
     starts, total = [], 0
-    for start in np.random.default_rng(0).permutation(range(0, len(lines), _PASSAGE_LINES)):
+    for start in np.random.default_rng(0).permutation(range(0, len(lines), PASSAGE_LINES)):
         if total >= words:
             break
         starts.append(start)
-        total += count_words(lines[start : start + _PASSAGE_LINES])
-    return [line for start in sorted(starts) for line in lines[start : start + _PASSAGE_LINES]]
+        total += count_words(lines[start : start + PASSAGE_LINES])
+    return [line for start in sorted(starts) for line in lines[start : start + PASSAGE_LINES]]
 
 
 def describe_words(count: int) -> str:

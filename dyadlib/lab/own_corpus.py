@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from dyadlib.lab.corpus import Corpus, corpus_of
+from dyadlib.lab.corpus import PASSAGE_LINES, Corpus, corpus_of
 from dyadlib.lab.own_files import prose_of
 from dyadlib.lab.parameters import ParameterError
 from dyadlib.lab.records import TABLES
@@ -20,7 +20,6 @@ NAME_START = "own corpus"
 
 _LONGEST_LINE = 10_000  # a tokenizer needs about a hundred bytes for each character of a line
 _PIECES = re.compile(rf"\S.{{0,{_LONGEST_LINE - 1}}}(?=\s|$)|\S{{1,{_LONGEST_LINE}}}")
-_PASSAGE_LINES = 32
 CHARACTERS_A_WORD = 6  # sizes go by characters, since some languages put no space between words
 _NOT_TEXT = re.compile(r"~|(readme|licen[cs]e)(\.\w+)?$", re.IGNORECASE)
 
@@ -96,7 +95,7 @@ def _lines(file: Path) -> Iterator[str]:
 
 def _split(lines: list[str], characters: int) -> tuple[list[str], list[str]]:
     """Hold out random runs of lines, the same for every seed, until they have these characters."""
-    run = max(1, min(_PASSAGE_LINES, len(lines) // 200))
+    run = max(1, min(PASSAGE_LINES, len(lines) // 200))
     held_out = np.zeros(len(lines), bool)
     for start in np.random.default_rng(0).permutation(range(0, len(lines), run))[:-1]:
         held_out[start : start + run] = True

@@ -13,7 +13,13 @@ from transformers import DynamicCache
 
 from dyadlib.lab import data
 from dyadlib.lab.checkpoints import discard, seal, sealed_notes
-from dyadlib.lab.corpus import Corpus, grammar_corpus, sample_passages, ten_million_words
+from dyadlib.lab.corpus import (
+    PASSAGE_LINES,
+    Corpus,
+    grammar_corpus,
+    sample_passages,
+    ten_million_words,
+)
 from dyadlib.lab.data import DataSource, DataUnavailable, fingerprint, real_or_sample
 from dyadlib.lab.fast_layers import hasten
 from dyadlib.lab.files import write_atomically
@@ -113,8 +119,9 @@ def _subject(original: Version, corpus: Corpus, tuning: Tuning) -> Subject:
 
     wanted = tuning.text_blocks - int(tuning.text_blocks * tuning.sampled_share)
     fit = blocks(sample_passages(corpus.train, wanted * tuning.length))[:wanted]
-    numbered = list(enumerate(corpus.validation))  # in turns, since BabyLM is sorted by source
-    validation, test = (blocks([x for n, x in numbered if n // 32 % 2 == k]) for k in (0, 1))
+    # Passages go to the two halves in turns, since BabyLM is sorted by source.
+    dealt = [(n // PASSAGE_LINES % 2, line) for n, line in enumerate(corpus.validation)]
+    validation, test = (blocks([line for half, line in dealt if half == k]) for k in (0, 1))
     if not (len(fit) and len(validation) and len(test)):
         raise ParameterError(f"length is too great: {corpus.source.name} has too few such blocks")
     used = {"fit": fit, "validation": validation[: tuning.validation_blocks]}
