@@ -113,7 +113,8 @@ PRESETS = {
         share=1 / 3,
         arms="IT-4, OT-4, DT-4, IT-8, narrow, Monarch",
         seeds=3,
-        layer_rates={"dense": 1.6, "IT-4": 1.3, "narrow": 2.0, "Monarch": 1.6},
+        layer_rates={"dense": 1.6, "IT-4": 1.3, "OT-4": 1.2, "DT-4": 1.3, "IT-8": 1.5}
+        | {"narrow": 2.0, "Monarch": 1.6},
     ),
     "gpu": [
         Setup(

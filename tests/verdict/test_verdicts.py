@@ -103,6 +103,15 @@ def test_nearly_constant_answers_pass_on_the_score_and_fail_on_the_margin(tmp_pa
     assert (claims()["blimp"].verdict(), claims()["blimp_margin"].verdict()) == (HOLDS, FAILS)
 
 
+@pytest.mark.parametrize("dyad", [74, 80])
+def test_one_seed_does_not_settle_the_margin(tmp_path, claims, dyad):
+    grammar(tmp_path, seeds=[0], dense=80, IT_4=dyad)
+    found = claims()
+    (kept,) = found["blimp_margin"].cases
+    assert not kept.ours[1] < 90 < kept.ours[2]
+    assert (found["blimp"].verdict(), found["blimp_margin"].verdict()) == (HOLDS, UNKNOWN)
+
+
 @pytest.mark.parametrize(("dense", "floor"), [(53, 54), (55, 54), (51, 40), (80, None)])
 def test_dense_must_be_shown_to_clear_the_floor(tmp_path, claims, dense, floor):
     grammar(tmp_path, floor, dense=dense, IT_4=dense)
