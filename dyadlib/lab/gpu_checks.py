@@ -1,4 +1,4 @@
-"""The tests that need a GPU, against the dense layer in float64. UNTESTED: run only on a mock."""
+"""The tests that need a GPU, against the dense layer in float64."""
 
 import copy
 from collections.abc import Callable, Iterator
