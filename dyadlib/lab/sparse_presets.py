@@ -33,7 +33,7 @@ class Tuning:
 
 @dataclass(frozen=True)
 class Recipe(Tuning):
-    steps: int = 2400
+    steps: int = 1000
     margin: float = 0.045  # nats by which the loss may exceed the control's
     distillation: float = 1.0  # the weight of the KL divergence; cross-entropy has the rest
     relative: bool | None = None  # None: only with rotary positions, which defeat a gate's tilt
@@ -59,10 +59,12 @@ _PAPER = Recipe(40_000, 32, 64, 320_000, 0.5, 256, 2**20, steps=40_000, distilla
 PRESETS = {
     "smoke": {TOY: _SMOKE},
     "quick": {"distilbert/distilgpt2": replace(_QUICK, start_weight=0.02, all_weights=False)},
-    "cpu": {GPT2: Recipe(), SMOLLM2: Recipe(200, 8, 64, 9600, 0.125, steps=1000)},
+    "cpu": {GPT2: Recipe(), SMOLLM2: Recipe(200, 8, 64, 9600, 0.125)},
     "gpu": {GPT2: _GPU, SMOLLM2: _GPU},
     "paper": {GPT2: _PAPER, OLMO: replace(_PAPER, lora_rank=64, relative=False)},
 }
+# More sparse versions of a preset's model, at a higher loss, to reach the paper's sparsity.
+WIDER_MARGINS = {"smoke": {TOY: (0.2,)}, "cpu": {GPT2: (0.15,)}}
 # For the models of 04_pretraining. Each is made sparse at each margin, where its preset has any.
 _OWN = Recipe(400, 8, 64, 8000, learning_rate=0.005, steps=600)
 OWN_RECIPES = {"smoke": _SMOKE, "quick": _OWN, "cpu": _OWN}

@@ -25,7 +25,7 @@ def names(tmp_path_factory):
 def test_a_run_has_the_records_rows_and_is_reused(names, capsys):
     rows, record = names["results"], load_results(study="circuits")
     assert rows.groupby("model").arm.unique().map(list).to_dict() == {
-        "toy language model": ["original", "control", "sparse", "DYAD", "DYAD+tasks"],
+        "toy language model": ["original", "control", "sparse", "sparse 0.2", "DYAD", "DYAD+tasks"],
         "NanoChat dense": ["original", "control", "sparse", "sparse 0.3"],
         "NanoChat IT-4": ["original", "control", "sparse", "sparse 0.3"],
     }
@@ -34,7 +34,7 @@ def test_a_run_has_the_records_rows_and_is_reused(names, capsys):
     capsys.readouterr()
     run_notebook("circuits", names["run"].out, until="results = tidy")
     printed = capsys.readouterr().out
-    assert printed.count("reused  circuits") == 13 and "ran   " not in printed
+    assert printed.count("reused  circuits") == 14 and "ran   " not in printed
 
 
 def test_the_record_has_the_contracts_rows():

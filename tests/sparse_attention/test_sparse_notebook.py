@@ -24,7 +24,7 @@ def names(tmp_path_factory):
     return run_notebook("sparse_attention", tmp_path_factory.mktemp("sparse"))
 
 
-@pytest.mark.parametrize("study", ["control", "training", "scores", "own"])
+@pytest.mark.parametrize("study", ["control", "training", "scores", "margins"])
 def test_a_run_has_the_records_rows(names, study):
     ours, record = (load_results(x, f"sparse_{study}") for x in (names["run"].out, None))
     record = record.query("metric != 'weights'")
@@ -40,7 +40,8 @@ def test_the_table_has_the_saved_models_own_losses(names):
     (subject,) = names["subjects"].values()
     blocks, found = subject.test[:8], {}
     for arm, study in (("control", "sparse_control"), ("sparse", "sparse_training")):
-        (key,) = set(load_results(names["run"].out, study).query(f"model == {TOY!r}").key)
+        rows = load_results(names["run"].out, study).query(f"model == {TOY!r}")
+        (key,) = set((rows.query("margin == 0.045") if arm == "sparse" else rows).key)
         model = AutoModelForCausalLM.from_pretrained(names["run"].checkpoints / study / key)
         found[arm] = np.array([model(ids[None], labels=ids[None]).loss for ids in blocks])
     row = names["losses"](names["scores"]).query("arm == 'sparse' and cut == ''").squeeze()
@@ -54,7 +55,7 @@ def test_our_own_it4_keeps_its_layers_its_bos_and_the_loss_that_its_row_gives(na
     subject, sparse = names["subject"], names["sparse"]
     model, blocks = AutoModelForCausalLM.from_pretrained(sparse.folder), subject.test[:8]
     assert has_dyad_layers(model) and (blocks[:, 0] == model.config.bos_token_id).all()
-    rows = names["own_scores"][-1].set_index("metric")
+    rows = names["margin_scores"][-1].set_index("metric")
     assert (rows.layers == "IT-4").all() and (rows.margin == 0.3).all()
     assert rows.value["held-out loss"] == pytest.approx(model(blocks, labels=blocks).loss.item())
 
