@@ -89,6 +89,7 @@ def forest(gaps: pd.DataFrame, label: str = "gap to dense", axes: Axes | None = 
     labels = [", ".join(filter(None, map(str, row))) for row in names.to_numpy()]
     axes.set_yticks(range(len(gaps)), labels)
     axes.set(ylim=(len(gaps) - 0.4, -0.6), xlabel=label)
+    axes.locator_params("x", steps=[1, 2, 5, 10])  # a step of 2.5 has labels that collide
     axes.grid(axis="y", visible=False)
     return axes.get_figure(root=True)  # type: ignore[return-value]
 

@@ -29,7 +29,7 @@ _LOOKS = {
     "control": (GREY, "X"),
     "sparse": (RED, "^"),
     "unigram": (GREY, "x"),
-    "landmark": (RED, "P"),
+    "landmark": (SKY, "P"),
 }
 _SPARE_COLOURS = (RED, SKY, GREEN, PINK, ORANGE, GREY, BLUE)
 _SPARE_MARKERS = "Pp^dv<>hs*X"  # 11 and 7 share no factor, so all 77 pairs come up
