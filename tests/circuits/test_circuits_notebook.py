@@ -42,6 +42,17 @@ def test_the_record_has_the_contracts_rows():
     needed = rows.query("arm == 'original' and metric.str.endswith('needed')").set_index("metric")
     assert needed.index.is_unique
     assert needed.value["edges needed"] <= 1000 < needed.value["pairs needed"]
+    sparse = rows.query("arm == 'sparse' and metric == 'pairs needed'").value.item()
+    assert sparse < needed.value["pairs needed"]
+
+
+def test_the_recorded_circuits_are_of_the_models_whose_sparsity_is_recorded():
+    def shares(study):
+        rows = load_results(study=study).query("metric == 'open pairs'")
+        return set(zip(rows.model, rows.seed, rows.value, strict=True))
+
+    # SmolLM2's circuits are not recorded.
+    assert shares("circuits") == {x for x in shares("sparse_training") if x[0] != "SmolLM2-135M"}
 
 
 def test_the_slider_stops_at_counts_that_were_run_and_draws_so_many_edges(names):
