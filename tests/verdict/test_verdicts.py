@@ -267,7 +267,12 @@ def test_a_sparse_circuit_must_beat_the_original_and_the_control(notebook):
 
 def test_circuits_without_our_own_models_are_judged_too(notebook):
     rows = load_results(study="circuits").query("model == 'gpt2'").drop(columns="layers")
-    assert not notebook["circuit_claims"]({"circuits": rows})["circuits_dyad"].cases
+    cases = notebook["circuit_claims"]({"circuits": rows})["circuits_dyad"].cases
+    assert {case.name for case in cases if case.arm == "DYAD"} == {
+        "gpt2 DYAD, Greater-Than",
+        "gpt2 DYAD, IOI",
+    }
+    assert "IT-4" not in {case.arm for case in cases}
 
 
 def test_our_scores_stand_beside_the_papers_by_task(tmp_path):
