@@ -64,7 +64,7 @@ PRESETS = {
     "paper": {GPT2: _PAPER, OLMO: replace(_PAPER, lora_rank=64, relative=False)},
 }
 # More sparse versions of a preset's model, at a higher loss, to reach the paper's sparsity.
-WIDER_MARGINS = {"smoke": {TOY: (0.2,)}, "cpu": {GPT2: (0.15,)}}
+WIDER_MARGINS = {"smoke": {TOY: (0.2,)}, "cpu": {GPT2: (0.15,), SMOLLM2: (0.1,)}}
 # For the models of 04_pretraining. Each is made sparse at each margin, where its preset has any.
 _OWN = Recipe(400, 8, 64, 8000, learning_rate=0.005, steps=600)
 OWN_RECIPES = {"smoke": _SMOKE, "quick": _OWN, "cpu": _OWN}
