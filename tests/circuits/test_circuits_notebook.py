@@ -51,8 +51,7 @@ def test_the_recorded_circuits_are_of_the_models_whose_sparsity_is_recorded():
         rows = load_results(study=study).query("metric == 'open pairs'")
         return set(zip(rows.model, rows.seed, rows.value, strict=True))
 
-    # SmolLM2's circuits are not recorded.
-    assert shares("circuits") == {x for x in shares("sparse_training") if x[0] != "SmolLM2-135M"}
+    assert shares("circuits") == shares("sparse_training")
 
 
 def test_the_slider_stops_at_counts_that_were_run_and_draws_so_many_edges(names):

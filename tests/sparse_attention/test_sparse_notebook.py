@@ -27,12 +27,10 @@ def names(tmp_path_factory):
 @pytest.mark.parametrize("study", ["control", "training", "scores", "margins"])
 def test_a_run_has_the_records_rows(names, study):
     ours, record = (load_results(x, f"sparse_{study}") for x in (names["run"].out, None))
-    record = record.query("metric != 'weights'")
     assert set(zip(ours.arm, ours.metric, strict=True)) == set(
         zip(record.arm, record.metric, strict=True)
     )
-    settings = {"start", "checks", "relative", "weights", "thresholds", "shifts"}
-    assert set(record) - set(ours) <= settings
+    assert set(record) == set(ours)
 
 
 @torch.no_grad()
