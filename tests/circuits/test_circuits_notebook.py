@@ -52,6 +52,8 @@ def test_the_recorded_circuits_are_of_the_models_whose_sparsity_is_recorded():
         return set(zip(rows.model, rows.seed, rows.value, strict=True))
 
     assert shares("circuits") == shares("sparse_training")
+    results = load_results(study="circuits").drop_duplicates("key")
+    assert not results.duplicated(["model", "arm", "task", "seed"]).any()
 
 
 def test_the_slider_stops_at_counts_that_were_run_and_draws_so_many_edges(names):
